@@ -5,7 +5,7 @@ from gpuwitness.evidence.engine import ClockPair
 from gpuwitness.evidence.machine import HostClock
 from gpuwitness.units import MS, SECOND, US, format_duration
 
-_PLAY_NS = 50 * US
+_PLAY_NS = 5 * US
 _GPU_JUMP_NS = 20 * MS
 _HOST_JUMP_NS = SECOND // 2
 _SLEW = 0.001

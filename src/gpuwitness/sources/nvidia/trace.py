@@ -18,6 +18,7 @@ from gpuwitness.units import MS, SECOND
 _TAGS = {ring.TAG_START: Tag.START, ring.TAG_END: Tag.END}
 _HOPPER, _ADA = 0x180, 0x190
 _MAX_REMEMBERED_CONTEXTS = 10_000
+_CLOCK_READINGS = 3
 
 
 @dataclass
@@ -114,10 +115,15 @@ class TraceSource:
         yield clock
 
     def _read_clock(self, gpu: _TracedGpu) -> ClockPair:
-        assert self._client
-        gpu.clock_read_ns = self._clock.now_ns()
-        gpu_ns = self._client.gpu_time_ns(gpu.subdevice)
-        return ClockPair(gpu.uuid, gpu.clock_read_ns, gpu_ns, self._clock.now_ns())
+        """The narrowest of a few readings: the first after a pause takes ten times as long as the next."""
+        client, now_ns = self._client, self._clock.now_ns
+        assert client
+        gpu.clock_read_ns = now_ns()
+        pairs = (
+            ClockPair(gpu.uuid, now_ns(), client.gpu_time_ns(gpu.subdevice), now_ns())
+            for _ in range(_CLOCK_READINGS)
+        )
+        return min(pairs, key=lambda pair: pair.after_ns - pair.before_ns)
 
     def _drain(self, gpu: _TracedGpu) -> Iterator[AnyRecord]:
         drain = gpu.ring.drain()
