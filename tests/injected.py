@@ -84,6 +84,19 @@ class Job:
         self.launch(COPY, length_ns=3 * MS)
         self.launch(MEMSET, length_ns=2 * MS)
 
+    def graph(self):
+        """One launch that fills more than a buffer: 20 ms of kernels, 10 ms of nothing, and 20 ms more."""
+        graph, launch = (
+            ctypes.c_uint32.in_dll(self.cupti, f"standin_{name}") for name in ("graph", "launch_id")
+        )
+        graph.value, launch.value = 7, launch.value + 1
+        start_ns = time.time_ns()
+        time.sleep(0.05)
+        for offset_ns, count in ((0, 2000), (30 * MS, 1)):
+            times = map(ctypes.c_uint64, (start_ns + offset_ns, start_ns + offset_ns + 20 * MS))
+            self.cupti.standin_launch(KERNEL, *times, count)
+        graph.value = 0
+
     def many(self):
         self.launch(count=100_000, length_ns=1000)
 

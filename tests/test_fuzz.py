@@ -178,7 +178,7 @@ def test_etw_payloads():
 
 def test_messages_of_the_kernels_library(tmp_path):
     t_ns = synthetic.START_NS + 600 * MS
-    row = struct.pack("=3q3I2H", t_ns, 1000, 0, 0, 7, 0, 10, 0)
+    row = struct.pack("=3q5I2H", t_ns, 1000, 0, 0, 7, 0, 2, 5, 10, 0)
     bodies = {
         Kind.DEVICES: bytes(16),
         Kind.WORK: struct.pack("=Q", 3) + row * 3 + b"_Z3addPfS_\0",
@@ -197,7 +197,7 @@ def test_messages_of_the_kernels_library(tmp_path):
         data = b"".join(struct.pack("=II", kind, len(body)) + body for kind, body in parts)
         with suppress(ValueError):
             records.extend(sender.feed(data if victim else garbled(data, chance)))
-        analyse([*records, *sender.losses("")], tmp_path, chance)
+        analyse([*records, *sender.finish("")], tmp_path, chance)
 
     fuzz(25, case)
 

@@ -96,7 +96,7 @@ def message(kind, body):
 
 
 def work(device):
-    return message(2, struct.pack("=Q3q3I2H", 1, 5, 7, -1, device, 0, 0, 10, 0) + b"add\0")
+    return message(2, struct.pack("=Q3q5I2H", 1, 5, 7, -1, device, 0, 0, 0, 0, 10, 0) + b"add\0")
 
 
 def test_work_waits_for_its_gpu_however_the_bytes_are_split():
@@ -104,7 +104,7 @@ def test_work_waits_for_its_gpu_however_the_bytes_are_split():
     gpu, batch = (record for byte in data for record in sender.feed(bytes([byte])))
     assert (batch.gpu, batch.names) == (gpu.uuid, ("add",))
     assert gpu.uuid == "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f"
-    assert [loss.count for loss in sender.losses(LEFT)] == [1]
+    assert [loss.count for loss in sender.finish(LEFT)] == [1]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@
 #define WORK(ours, theirs)                                                                     \
     FIELD(ours, kind, theirs, kind); FIELD(ours, start, theirs, start); FIELD(ours, end, theirs, end); \
     FIELD(ours, device, theirs, deviceId); FIELD(ours, stream, theirs, streamId)
-#define KERNEL(theirs) WORK(kernel_record, theirs); FIELD(kernel_record, name, theirs, name)
+#define KERNEL(theirs)                                                     \
+    WORK(kernel_record, theirs); FIELD(kernel_record, name, theirs, name); \
+    FIELD(kernel_record, launch, theirs, correlationId); FIELD(kernel_record, graph, theirs, graphId)
 #define MEMSET(theirs) WORK(transfer_record, theirs); FIELD(transfer_record, bytes, theirs, bytes)
 #define COPY(theirs) MEMSET(theirs); FIELD(transfer_record, direction, theirs, copyKind)
 

@@ -73,6 +73,8 @@ int cuptiGetTimestamp(uint64_t *ns) {
 }
 
 /* The rest is for the test's job. A copy goes from the host to the GPU. */
+uint32_t standin_graph, standin_launch_id;
+
 void standin_launch(int kind, uint64_t start, uint64_t end, int count) {
     size_t most;
     pthread_mutex_lock(&lock);
@@ -84,6 +86,7 @@ void standin_launch(int kind, uint64_t start, uint64_t end, int count) {
             continue;
         }
         struct kernel_record kernel = {.kind = kind, .start = start, .end = end, .name = "_Z3addPfi"};
+        kernel.graph = standin_graph, kernel.launch = standin_launch_id;
         struct transfer_record transfer = {.kind = kind, .direction = 1, .bytes = 4096, .start = start, .end = end};
         if (kind == KIND_KERNEL) memcpy(buffer + used, &kernel, sizeof kernel);
         else memcpy(buffer + used, &transfer, sizeof transfer);

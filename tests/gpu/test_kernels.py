@@ -92,6 +92,11 @@ def test_a_pytorch_job_runs_to_its_end(pytorch, how):
     )
 
 
+def test_graph_launches_are_counted(pytorch):
+    graphs = {how: rows(pytorch[how][2], "job")[0]["activity"]["graphs"] for how in ("plain", "graph")}
+    assert (graphs["plain"], [graph["count"] for graph in graphs["graph"]]) == (None, [100])
+
+
 @pytest.mark.parametrize("how", ["profile", "profile-first"])
 def test_the_jobs_own_profile_is_whole(pytorch, how):
     events = json.loads((pytorch[how][0] / "trace.json").read_text())["traceEvents"]

@@ -22,6 +22,8 @@ class Operation(IntEnum):
     COPY_DTOD = 6
     COPY_HTOH = 7
     COPY_PTOP = 8
+    GRAPH_SPAN = 9
+    """A graph launch whose kernels are recorded too, from the first to the last. It adds no work to them."""
 
 
 class Activity(NamedTuple):

@@ -17,7 +17,7 @@ class Preemptor(msgspec.Struct, kw_only=True):
 
 
 class KernelReport(msgspec.Struct, kw_only=True):
-    """All launches of one kernel, or of one graph that was recorded as a whole.
+    """All launches of one kernel, or of one graph.
 
     `duration_ns` includes the time for which they were switched out, and `on_gpu_ns` does not. The
     context-switch trace did not cover `untraced_count` of them: those count in full, and if they are all,
@@ -49,6 +49,10 @@ class ActivityReport(msgspec.Struct, kw_only=True):
 
     `in_flight_ns` is the time in which any of it was under way, and `kernels_in_flight_ns` any kernel.
     Both count overlapping work once, and include the time for which it was switched out.
+
+    `graphs` has each graph whose launches the recording shows, and is null if it shows none. Those that were
+    recorded as a whole stand in for their kernels: only they are also in `kernels`, `graph_count` and
+    `graph_ns`.
     """
 
     start_ns: int
@@ -61,3 +65,4 @@ class ActivityReport(msgspec.Struct, kw_only=True):
     memset_ns: int
     copies: list[Copied]
     kernels: list[KernelReport]
+    graphs: list[KernelReport] | None = None

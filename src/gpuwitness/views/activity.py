@@ -33,7 +33,9 @@ def lines(gpu: GpuReport, width: int) -> Iterator[str]:
             took = format_duration(each.duration_ns)
             yield f"    {size} {_DIRECTIONS[each.direction]}, in {copies} and {took}"
         if activity.kernels:
-            yield from _kernels(activity.kernels, width)
+            yield from _launches("kernel", activity.kernels, width)
+        if graphs := [graph for graph in activity.graphs or () if graph not in activity.kernels]:
+            yield from _launches("graph of those kernels", graphs, width)
     if (more := len(recorded) - _MOST_PROCESSES) > 0:
         yield f"  and the work of {plural(more, 'more process')}, which --json lists"
 
@@ -48,14 +50,14 @@ def _counts(row: ProcessReport, activity: ActivityReport) -> str:
     return ", ".join(said) or "no kernel was launched"
 
 
-def _kernels(kernels: list[KernelReport], width: int) -> Iterator[str]:
+def _launches(title: str, kernels: list[KernelReport], width: int) -> Iterator[str]:
     shown = kernels[:_MOST_KERNELS]
     rows = [["launches", "duration"], *([f"{k.count:,}", format_duration(k.duration_ns)] for k in shown)]
     if any(kernel.on_gpu_ns is not None for kernel in shown):
         cells = [["on GPU", "preempted"], *map(_true_time, shown)]
         rows = [row + more for row, more in zip(rows, cells, strict=True)]
     header, *figures = table(rows, right=range(4))
-    yield click.style(f"    {header}  kernel", dim=True)
+    yield click.style(f"    {header}  {title}", dim=True)
     for line, kernel in zip(figures, shown, strict=True):
         name = printable(kernel.name or "(unnamed)").removeprefix("void ")
         yield f"    {line}  {shorten(name, max(width - len(line) - 6, 20))}"

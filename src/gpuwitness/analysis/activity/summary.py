@@ -139,7 +139,12 @@ def _own(amounts: Counter[Party], scene: Scene, party: Party) -> int:
 def _activity(workload: Workload, scene: Scene, party: Party) -> ActivityReport:
     sums, unix_ns = workload.sums, scene.analysis.calendar.unix_ns
     graphs, memsets = sums.get(Operation.GRAPH, Sum()), sums.get(Operation.MEMSET, Sum())
-    kernels = (_kernel(*key, tally, scene, party) for key, tally in workload.tallies.items())
+
+    def launches(*operations: Operation) -> list[KernelReport]:
+        tallies = (each for each in workload.tallies.items() if each[0][0] in operations)
+        reports = (_kernel(*key, tally, scene, party) for key, tally in tallies)
+        return sorted(reports, key=lambda kernel: (-kernel.duration_ns, kernel.name or ""))
+
     return ActivityReport(
         start_ns=unix_ns(workload.first_ns),
         end_ns=unix_ns(workload.last_ns),
@@ -154,14 +159,15 @@ def _activity(workload: Workload, scene: Scene, party: Party) -> ActivityReport:
             for operation, direction in _DIRECTIONS.items()
             if (each := sums.get(operation))
         ],
-        kernels=sorted(kernels, key=lambda kernel: (-kernel.duration_ns, kernel.name or "")),
+        kernels=launches(Operation.KERNEL, Operation.GRAPH),
+        graphs=launches(Operation.GRAPH, Operation.GRAPH_SPAN) or None,
     )
 
 
 def _kernel(operation: Operation, name: str, tally: Tally, scene: Scene, party: Party) -> KernelReport:
     kernel = KernelReport(
         name=name or None,
-        kind="graph" if operation is Operation.GRAPH else "kernel",
+        kind="kernel" if operation is Operation.KERNEL else "graph",
         count=tally.count,
         duration_ns=tally.duration_ns,
         longest_ns=tally.longest_ns,

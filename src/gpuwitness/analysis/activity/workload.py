@@ -17,6 +17,7 @@ from gpuwitness.evidence.activity import Activities, Operation
 from gpuwitness.units import FOREVER
 
 _START, _END, _OPERATION, _NAME, _COUNTS = range(5)
+_NOT_WORK_OF_THE_GPU = Operation.COPY_HTOH, Operation.GRAPH_SPAN
 
 
 @dataclass
@@ -92,7 +93,7 @@ class Workload:
             rows = np.concatenate(self._pending, axis=1)
             self._add_busy(rows, until_ns, residency)
             ended = rows[_END] <= until_ns
-            for operation in (Operation.KERNEL, Operation.GRAPH):
+            for operation in (Operation.KERNEL, Operation.GRAPH, Operation.GRAPH_SPAN):
                 if (launches := ended & (rows[_OPERATION] == operation)).any():
                     self._add_launches(operation, rows[:, launches], residency)
             self._pending = [] if ended.all() else [rows[:, ~ended]]
@@ -110,7 +111,7 @@ class Workload:
 
     def _add_busy(self, rows: Ints, until_ns: int, residency: Residency) -> None:
         """What comes too late is cut off where we have already counted, so no time counts twice."""
-        rows = rows[:, rows[_OPERATION] != Operation.COPY_HTOH]  # no engine of the GPU is busy with these
+        rows = rows[:, ~np.isin(rows[_OPERATION], _NOT_WORK_OF_THE_GPU)]
         start, end = np.maximum(rows[_START], self._settled_ns), np.minimum(rows[_END], until_ns)
 
         def union(these: Flags) -> Intervals:

@@ -3,20 +3,22 @@
 import ctypes
 import struct
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuwitness.evidence.activity import Activities, Operation
+from gpuwitness.sources.kernels.graphs import Span
 
 _HEADER, _COUNT, _PROGRESS = struct.Struct("=II"), struct.Struct("=Q"), struct.Struct("=q3Q")
 _LONGEST_BYTES = 32 << 20
 _ROW = np.dtype(
     [(name, "i8") for name in ("start_ns", "duration_ns", "bytes")]
-    + [(name, "u4") for name in ("device", "stream", "name")]
+    + [(name, "u4") for name in ("device", "stream", "name", "graph", "launch")]
     + [("kind", "u2"), ("direction", "u2")]
 )
 _MEMSET, _KERNEL = 2, 10
@@ -43,6 +45,35 @@ class Progress(NamedTuple):
     """How often something went wrong that may have cost records."""
 
 
+class Work(NamedTuple):
+    device: int
+    """As the process numbers it."""
+    rows: NDArray[np.void]
+    names: tuple[str, ...]
+
+    def activities(self, gpu: str, pid: int) -> Activities:
+        rows = self.rows
+        operations = _COPIES.take(rows["direction"], mode="clip").astype(np.uint8)
+        operations[rows["kind"] == _KERNEL] = Operation.KERNEL
+        operations[rows["kind"] == _MEMSET] = Operation.MEMSET
+        columns = (rows[name].tobytes() for name in ("start_ns", "duration_ns", "name", "stream", "bytes"))
+        starts, durations, indices, streams, sizes = columns
+        return Activities(
+            gpu, pid, operations.tobytes(), starts, durations, indices, streams, sizes, self.names
+        )
+
+    def graph_spans(self) -> Iterable[Span]:
+        """One for each run of kernels that share a launch."""
+        rows = self.rows[self.rows["graph"] > 0]
+        if not len(rows):
+            return ()
+        firsts = np.append(0, np.flatnonzero(np.diff(rows["launch"])) + 1)
+        starts = np.minimum.reduceat(rows["start_ns"], firsts)
+        ends = np.maximum.reduceat(rows["start_ns"] + rows["duration_ns"], firsts)
+        labels = (rows[name][firsts].tolist() for name in ("launch", "graph", "stream"))
+        return map(Span, *labels, starts.tolist(), ends.tolist())
+
+
 def take(buffer: bytearray) -> Iterator[tuple[Kind, bytes]]:
     """Removes the messages that are whole. Like the rest here, it raises `ValueError` for nonsense."""
     while len(buffer) >= _HEADER.size:
@@ -66,26 +97,15 @@ def progress(body: bytes) -> Progress:
     return Progress(*_PROGRESS.unpack(body))
 
 
-def work(body: bytes, pid: int, gpus: Sequence[str]) -> Iterator[Activities | int]:
-    """A batch for each GPU, or the number of its rows if we cannot say which GPU it is."""
+def work(body: bytes) -> Iterator[Work]:
+    """A batch for each GPU."""
     count = int.from_bytes(body[: _COUNT.size], "little")
     if _COUNT.size + count * _ROW.itemsize > len(body):
         raise ValueError("a message has the wrong length")
     rows = np.frombuffer(body, _ROW, count, _COUNT.size)
     names = tuple(map(demangle, body[_COUNT.size + rows.nbytes :].split(b"\0")[:-1]))
     for device in np.unique(rows["device"]).tolist():
-        these = rows[rows["device"] == device]
-        if device >= len(gpus):
-            yield len(these)
-            continue
-        operations = _COPIES.take(these["direction"], mode="clip").astype(np.uint8)
-        operations[these["kind"] == _KERNEL] = Operation.KERNEL
-        operations[these["kind"] == _MEMSET] = Operation.MEMSET
-        columns = (these[name].tobytes() for name in ("start_ns", "duration_ns", "name", "stream", "bytes"))
-        starts, durations, indices, streams, sizes = columns
-        yield Activities(
-            gpus[device], pid, operations.tobytes(), starts, durations, indices, streams, sizes, names
-        )
+        yield Work(device, rows[rows["device"] == device], names)
 
 
 @lru_cache(maxsize=1 << 14)

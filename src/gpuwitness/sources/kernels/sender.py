@@ -6,9 +6,10 @@ from gpuwitness.evidence.activity import ActivityLoss
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.kernels import messages, refusals
+from gpuwitness.sources.kernels.graphs import GraphLaunches
 from gpuwitness.sources.kernels.messages import Kind
 from gpuwitness.sources.kernels.refusals import Ending
-from gpuwitness.units import plural
+from gpuwitness.units import FOREVER, plural
 
 LEFT = "It was killed, or left by _exit or exec, before it had sent its last ones."
 REMAINS = "It was still running when the command ended."
@@ -21,7 +22,7 @@ class Sender:
         self._only_gpu, self._gpus = only_gpu, list[str]()
         self._buffer, self._early = bytearray(), list[bytes]()
         """Work can come before the driver has said which GPU is which."""
-        self._unplaced = 0
+        self._unplaced, self._graphs = 0, GraphLaunches(pid)
         self._ending: Ending | None = None
 
     def feed(self, data: bytes) -> Iterator[AnyRecord]:
@@ -36,6 +37,7 @@ class Sender:
                     self._early.append(body)
                 case Kind.PROGRESS:
                     self.progress = messages.progress(body)
+                    yield from self._graphs.take(self.progress.horizon_ns)
                 case Kind.ENDING:
                     self._ending = Ending(int.from_bytes(body[:1], "little"))
                     if self._ending is not Ending.EXITED:
@@ -43,8 +45,12 @@ class Sender:
             if self._gpus or self._ending is not None or len(self._early) > _MOST_EARLY:
                 yield from self._place()
 
-    def losses(self, if_cut_off: str) -> Iterator[ActivityLoss]:
+    def finish(self, if_cut_off: str) -> Iterator[AnyRecord]:
         """Once there is no more to hear."""
+        yield from self._graphs.take(FOREVER)
+        yield from self._losses(if_cut_off)
+
+    def _losses(self, if_cut_off: str) -> Iterator[ActivityLoss]:
         for count, what in (
             (self.progress.dropped, "found no room in the buffers"),
             (self.progress.unfinished, "had not finished at the end"),
@@ -61,8 +67,9 @@ class Sender:
 
     def _place(self) -> Iterator[AnyRecord]:
         early, self._early = self._early, []
-        for batch in (each for body in early for each in messages.work(body, self.pid, self._gpus)):
-            if isinstance(batch, int):
-                self._unplaced += batch
-            else:
-                yield batch
+        for work in (each for body in early for each in messages.work(body)):
+            if work.device >= len(self._gpus):
+                self._unplaced += len(work.rows)
+                continue
+            yield work.activities(gpu := self._gpus[work.device], self.pid)
+            self._graphs.add(gpu, work.graph_spans())

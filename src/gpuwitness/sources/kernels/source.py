@@ -96,4 +96,4 @@ class KernelSource:
         line, sender = self._senders.pop(fd)
         self._readable.unregister(fd)
         line.close()
-        yield from sender.losses(if_cut_off)
+        yield from sender.finish(if_cut_off)

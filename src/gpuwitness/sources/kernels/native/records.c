@@ -12,7 +12,7 @@ static const struct cupti *cupti;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct progress progress;
 static struct loan { uint8_t *buffer; int64_t since_ns; } loans[1024];
-static uint8_t *spares[8]; /* fresh memory would cost the launching thread a page fault every 19 kernels */
+static uint8_t *spares[32]; /* fresh memory would cost the launching thread a page fault every 19 kernels */
 
 struct batch {
     uint64_t count;
@@ -73,6 +73,7 @@ static void add(struct batch *batch, const void *record, int64_t offset_ns) {
     if (row.kind == KIND_KERNEL) {
         start = kernel->start, end = kernel->end, row.device = kernel->device, row.stream = kernel->stream;
         row.bytes = -1, name = kernel->name ? kernel->name : name;
+        row.graph = kernel->graph, row.launch = kernel->launch;
     } else if (row.kind == KIND_COPY || row.kind == KIND_PEER_COPY || row.kind == KIND_MEMSET) {
         start = transfer->start, end = transfer->end, row.device = transfer->device, row.stream = transfer->stream;
         row.bytes = transfer->bytes, row.direction = transfer->direction;
