@@ -1,5 +1,6 @@
 """What `run --kernels` adds to a launch: a loop of empty kernels, with it and without. Needs a GPU.
 
+The ways take turns, since a launch varies by more from one process to the next than what is measured.
 The peer is CUPTI alone, with its records thrown away. Building that needs the CUDA toolkit.
 """
 
@@ -12,7 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-LAUNCHES, ROUNDS, RUNS = 50_000, 2, 4
+LAUNCHES, ROUNDS, RUNS, T_975 = 10_000, 5, 12, 2.201
+"""Student's t for 11 degrees of freedom."""
 
 
 def job():
@@ -51,9 +53,12 @@ def main():
             ways["CUPTI alone"] = lambda: measure(CUDA_INJECTION64_PATH=peer)
         columns = list(zip(*([way() for way in ways.values()] for _ in range(RUNS)), strict=True))
     for name, times in zip(ways, columns, strict=True):
-        added = statistics.median(times) - statistics.median(columns[0])
-        spread = f"{min(times):.2f} to {max(times):.2f}"
-        print(f"{name:14} {statistics.median(times):.2f} µs a launch ({spread}), {added:+.2f}")
+        added = [each - plain for each, plain in zip(times, columns[0], strict=True)]
+        margin = T_975 * statistics.stdev(added) / RUNS**0.5
+        print(
+            f"{name:14} {statistics.mean(times):.2f} µs a launch ({min(times):.2f} to {max(times):.2f}), "
+            f"{statistics.mean(added):+.2f} with a 95% margin of {margin:.2f}"
+        )
 
 
 if __name__ == "__main__":

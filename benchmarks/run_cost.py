@@ -1,37 +1,28 @@
-"""What `gpuwitness run` costs, on a real GPU: python benchmarks/run_cost.py [PART]...
+"""What `gpuwitness run` costs, on a real GPU: python -m benchmarks.run_cost [PART]...
 
-The parts are `latency`, `footprint` and `slowdown`. Nsight Systems is the peer if `nsys` is on the PATH.
+The parts are `latency`, `observing` and `slowdown`. Nsight Systems is the peer if `nsys` is on the PATH.
 """
 
 import bisect
 import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import psutil
-
+from benchmarks._processes import busy_gpu, footprint, running
 from gpuwitness.selftest.load import Plan, command
 from gpuwitness.units import MS, SECOND, US
 
 RUN = [sys.executable, "-m", "gpuwitness", "run", "--no-fail"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+IN_A_NAMESPACE = ["unshare", "-pf", "--mount-proc"]
 PAIRS, T_975 = 12, 2.201
 """Student's t for 11 degrees of freedom."""
-
-
-@contextmanager
-def running(line, **options):
-    with subprocess.Popen(line, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def seconds(line):
@@ -48,49 +39,27 @@ def latency(folder):
         added = [seconds([*RUN, "-o", folder / "run.gpuw", "--", *job]) - seconds(job) for _ in range(7)]
         print(f"run adds {statistics.median(added):.3f} s to {name} ({min(added):.3f} to {max(added):.3f})")
     if nsys := shutil.which("nsys"):
-        line = [
-            nsys,
-            "profile",
-            "--gpuctxsw=true",
-            "-t",
-            "cuda",
-            "-s",
-            "none",
-            "-f",
-            "true",
-            "-o",
-            folder / "n",
-        ]
+        line = [nsys, "profile", "--gpuctxsw=true", "--trace=cuda", "--sample=none", "-o", folder / "peer"]
         peer = seconds([*line, *job]) - seconds(job)
         print(f"nsys adds {peer:.3f} s: gpuwitness takes {statistics.median(added) / peer:.2f} of that")
 
 
-def footprint(folder):
-    for loads, busy_ns in ((2, 20 * MS), (4, 5 * US)):
-        with ExitStack() as stack:
-            for _ in range(loads):
-                stack.enter_context(running(command(Plan(busy_ns, duration_ns=60 * SECOND))))
+def observing(folder):
+    cases = [(2, 20 * MS, []), (4, 5 * US, []), *[(2, 20 * MS, IN_A_NAMESPACE)] * (os.geteuid() == 0)]
+    capture, report = folder / "run.gpuw", folder / "run.json"
+    for loads, kernel_ns, under in cases:
+        with busy_gpu(loads, kernel_ns):
             time.sleep(1.5)
-            capture, report = folder / "run.gpuw", folder / "run.json"
-            observer = subprocess.Popen([*RUN, "-o", capture, "--json", report, "--", "sleep", "9"], **QUIET)
-            time.sleep(1.5)
-            top = psutil.Process(observer.pid)
-            ours = [process for process in [top, *top.children(recursive=True)] if process.name() != "sleep"]
-            before = [sum(process.cpu_times()[:2]) for process in ours]
-            time.sleep(7)
-            shares = [
-                (sum(process.cpu_times()[:2]) - was) / 7 for process, was in zip(ours, before, strict=True)
-            ]
-            memory = [process.memory_full_info() for process in ours]
-            observer.wait()
+            line = [*under, *RUN, "-o", capture, "--json", report, "--", "sleep", "9"]
+            with subprocess.Popen(line, **QUIET) as observer:
+                time.sleep(1.5)
+                cost = footprint(observer.pid, lambda: time.sleep(7), leaving_out={"sleep", "unshare"})
         result = json.loads(report.read_text())
         gpu = result["gpus"][0]
         records = 2 * sum(row["stays"] or 0 for row in gpu["processes"])
         print(
-            f"{records / (result['end_ns'] - result['start_ns']) * SECOND:,.0f} records a second: "
-            f"{sum(shares):.1%} of a core ({' + '.join(f'{share:.1%}' for share in shares)}), "
-            f"{sum(m.pss for m in memory) >> 20} MiB proportional, "
-            f"{sum(m.rss for m in memory) >> 20} MiB resident, "
+            f"{records / (result['end_ns'] - result['start_ns']) * SECOND:,.0f} records a second"
+            f"{' in a PID namespace' if under else ''}: {cost}, "
             f"{gpu['lost_records']} lost, {capture.stat().st_size / records:.1f} bytes a record"
         )
 
@@ -126,7 +95,7 @@ def slowdown(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, footprint, slowdown)}
+    parts = {part.__name__: part for part in (latency, observing, slowdown)}
     with tempfile.TemporaryDirectory() as scratch:
         for wanted in sys.argv[1:] or parts:
             parts[wanted](Path(scratch))

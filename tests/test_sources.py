@@ -165,7 +165,10 @@ def test_identity_agrees_with_psutil_and_survives_odd_names(tmp_path):
     program = os.fsencode(tmp_path) + b"/a) (\xf8\x95\n"
     os.symlink(shutil.which("sleep"), program)
     with subprocess.Popen([program, "30"]) as child:
-        process, peer = Procfs().describe(child.pid), psutil.Process(child.pid)
+        peer = psutil.Process(child.pid)
+        while not peer.cmdline():  # `exec` is still under way
+            pass
+        process = Procfs().describe(child.pid)
         assert [pid for pid, _ in process.ancestors] == [parent.pid for parent in peer.parents()]
         assert (process.uid, process.user) == (peer.uids().effective, peer.username())
         assert (process.name, process.command[1]) == ("a) (\ufffd\ufffd\n", "30")

@@ -3,9 +3,12 @@
 import json
 import os
 import shlex
+import shutil
 import signal
+import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,9 +16,25 @@ import pytest
 from gpuwitness.selftest.load import Plan, command
 from gpuwitness.selftest.stage import waiting
 from gpuwitness.units import MS, SECOND, US
-from tests.gpu.test_verdicts import SHORT_JOB, codes, finish, neighbour, rows, run, start
+from tests.gpu.test_verdicts import (
+    PROGRAMS,
+    SETTINGS,
+    SHORT_JOB,
+    codes,
+    finish,
+    needs_root,
+    neighbour,
+    rows,
+    run,
+    start,
+)
 
 pytestmark = pytest.mark.gpu
+
+WITH_PID = [sys.executable, str(PROGRAMS / "with_pid.py")]
+needs_few_pids = pytest.mark.skipif(
+    int(Path("/proc/sys/kernel/pid_max").read_text()) > 1 << 17, reason="pids would take long to come round"
+)
 
 SHAPE_SHIFTER = """
 import os, sys
@@ -29,10 +48,10 @@ os.execv(sys.argv[1], sys.argv[1:])
 """
 
 
-def started(folder, duration_ns=SECOND):
+def started(folder, duration_ns=SECOND, **how):
     """Returns the observer once its job is computing."""
     os.mkfifo(begun := folder / "begun")
-    process = start(folder, command(Plan(busy_ns=5 * MS, duration_ns=duration_ns, cue=(str(begun),))))
+    process = start(folder, command(Plan(busy_ns=5 * MS, duration_ns=duration_ns, cue=(str(begun),))), **how)
     begun.read_bytes()
     return process
 
@@ -87,3 +106,46 @@ def test_killed_trace_source(folder):
     next(child for child in psutil.Process(process.pid).children() if child.name() == "gpuw-trace").kill()
     status, report = finish(folder, process)
     assert (status, "source_failed" in codes(report), report["job"]["status"]) == (122, True, 0)
+
+
+@needs_few_pids
+@pytest.mark.parametrize("setting", ["plain", pytest.param("pid-namespace", marks=needs_root)])
+def test_neighbour_that_takes_the_pid_of_an_earlier_process_of_the_job(folder, setting):
+    os.mkfifo(begun := folder / "begun")
+    first = command(Plan(busy_ns=5 * MS, duration_ns=300 * MS, cue=(str(begun),)))
+    job = ["sh", "-c", f"{shlex.join(first)}; read go; {shlex.join(SHORT_JOB)}"]
+    process = start(folder, job, under=SETTINGS[setting], stdin=subprocess.PIPE)
+    begun.read_bytes()
+    (pid,) = (p.pid for p in psutil.Process(process.pid).children(recursive=True) if p.cmdline() == first)
+    subprocess.run([*WITH_PID, str(pid), *command(Plan(busy_ns=10 * US))], check=True, timeout=60)
+    process.stdin.close()
+    status, report = finish(folder, process)
+    assert (status, [row["driver_pid"] for row in rows(report, "other")]) == (121, [pid])
+
+
+@needs_few_pids
+def test_job_that_takes_the_pid_of_an_earlier_neighbour(folder):
+    job = ["sh", "-c", f"echo; read pid; {shlex.join(WITH_PID)} $pid {shlex.join(SHORT_JOB)}"]
+    process = start(folder, job, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    process.stdout.readline()
+    (earlier := subprocess.Popen(SHORT_JOB)).wait()
+    process.communicate(f"{earlier.pid}\n", timeout=60)
+    status, report = finish(folder, process)
+    assert (status, codes(report)) == (0, set())
+    assert [row["pid"] for role in ("job", "other") for row in rows(report, role)] == [earlier.pid] * 2
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.parametrize(("seconds", "visits", "expected"), [(3600, False, 122), (-3600, True, 121)])
+def test_step_of_the_date(folder, seconds, visits, expected):
+    shim, step = folder / "step_date.so", folder / "step"
+    subprocess.run(["cc", "-shared", "-fPIC", PROGRAMS / "step_date.c", "-o", shim, "-ldl"], check=True)
+    stepping = {"LD_PRELOAD": str(shim), "STEP_FILE": str(step), "STEP_SECONDS": str(seconds)}
+    with neighbour(folder, busy_ns=10 * US) as cue:
+        process = started(folder, env=os.environ | stepping)
+        step.touch()
+        if visits:
+            cue.write_bytes(b"!")
+        status, report = finish(folder, process)
+    assert (status, "clock_jump" in {gap["code"] for gap in report["gpus"][0]["gaps"]}) == (expected, True)
+    assert rows(report, "job")[0]["held_ns"] == pytest.approx(SECOND, rel=0.3)
