@@ -109,8 +109,15 @@ def test_killed_trace_source(folder):
 
 
 @needs_few_pids
-@pytest.mark.parametrize("setting", ["plain", pytest.param("pid-namespace", marks=needs_root)])
-def test_neighbour_that_takes_the_pid_of_an_earlier_process_of_the_job(folder, setting):
+@pytest.mark.parametrize(
+    ("setting", "expected", "role", "code"),
+    [
+        ("plain", 121, "other", "other_process"),
+        pytest.param("pid-namespace", 122, "unknown", "identity_unproven", marks=needs_root),
+    ],
+)
+def test_neighbour_that_takes_the_pid_of_an_earlier_process_of_the_job(folder, setting, expected, role, code):
+    """In a namespace the host's pid is all that we know of either."""
     os.mkfifo(begun := folder / "begun")
     first = command(Plan(busy_ns=5 * MS, duration_ns=300 * MS, cue=(str(begun),)))
     job = ["sh", "-c", f"{shlex.join(first)}; read go; {shlex.join(SHORT_JOB)}"]
@@ -120,7 +127,8 @@ def test_neighbour_that_takes_the_pid_of_an_earlier_process_of_the_job(folder, s
     subprocess.run([*WITH_PID, str(pid), *command(Plan(busy_ns=10 * US))], check=True, timeout=60)
     process.stdin.close()
     status, report = finish(folder, process)
-    assert (status, [row["driver_pid"] for row in rows(report, "other")]) == (121, [pid])
+    assert (status, codes(report)) == (expected, {code})
+    assert [row["driver_pid"] for row in rows(report, role)] == [pid]
 
 
 @needs_few_pids
