@@ -3,11 +3,22 @@
 import ast
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "src" / "gpuwitness"
+FLOW = [
+    *("__version__", "errors", "units", "files", "streams", "cgroups", "periods", "probe"),
+    *("evidence", "report", "snapshot", "tenants"),
+    *("sources", "observe", "capture"),
+    *("analysis", "excerpt", "history", "importers"),
+    *("monitor", "timeline", "supervise", "selftest", "doctor"),
+    *("views", "top", "exporter"),
+    *("api", "commands", "cli", "__init__", "__main__"),
+]
+"""Every package and top-level module. Each may import only those before it, so there can be no cycle."""
 BASICS = {"__version__", "errors", "units"}
 RESULTS = {"report", "snapshot", "tenants", "cgroups"}
 MAY_IMPORT = {
@@ -17,8 +28,10 @@ MAY_IMPORT = {
     "observe": {"evidence", "files", "sources"},
     "capture": {"evidence", "files"},
     "analysis": {"evidence", *RESULTS},
+    "views": {"evidence", "analysis", "timeline", "doctor", *RESULTS},
     "top": {"views", *RESULTS},
 }
+"""These must know less than all that lies before them."""
 OUTSIDE_WORLD = {
     "os",
     "sys",
@@ -33,26 +46,38 @@ OUTSIDE_WORLD = {
 }
 
 
+@cache
 def imports_of(layer):
-    for path in (PACKAGE / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
+    """Also those inside functions, and those for type checkers."""
+    found = []
+    for path in [*(PACKAGE / layer).rglob("*.py"), *PACKAGE.glob(f"{layer}.py")]:
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
+                found += (alias.name.split(".") for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield from ([*node.module.split("."), alias.name] for alias in node.names)
+                assert not node.level, f"{path} has a relative import, which these tests do not follow"
+                found += ([*node.module.split("."), alias.name] for alias in node.names)
+    return found
 
 
 def ours(layer):
-    return {name[1] for name in imports_of(layer) if name[0] == "gpuwitness"} - {layer}
+    names = (name for name in imports_of(layer) if name[0] == "gpuwitness")
+    return {name[1] if name[1:] else "__init__" for name in names} - {layer}
+
+
+def test_every_package_and_module_has_its_place_in_the_flow():
+    found = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
+    assert sorted(FLOW) == sorted({*found, "__version__"})
+
+
+@pytest.mark.parametrize("layer", FLOW)
+def test_layer_imports_only_what_lies_before_it(layer):
+    assert ours(layer) <= set(FLOW[: FLOW.index(layer)])
 
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_layer_imports_only_what_lies_before_it(layer):
+def test_layer_knows_no_more_than_its_job_needs(layer):
     assert ours(layer) <= MAY_IMPORT[layer] | BASICS
-
-
-def test_views_observe_nothing():
-    assert ours("views").isdisjoint({"sources", "observe", "capture", "importers", "supervise", "commands"})
 
 
 def test_analysis_is_pure():

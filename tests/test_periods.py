@@ -8,12 +8,12 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 import gpuwitness
+from gpuwitness import excerpt
 from gpuwitness.capture.reader import CaptureReader
 from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.cli import cli
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.machine import HostClock
-from gpuwitness.importers import excerpt
 from gpuwitness.periods import parse_moment, unix_ns
 from gpuwitness.units import SECOND
 from tests import recordings

@@ -10,9 +10,9 @@ from gpuwitness.analysis.reporting import build_report
 from gpuwitness.analysis.succession import join
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Rules
+from gpuwitness.excerpt import analyse
 from gpuwitness.history.lanes import Part, join_timelines
 from gpuwitness.history.stretches import Stretch, stretches_in
-from gpuwitness.importers.excerpt import analyse
 from gpuwitness.periods import Moment, Offset, unix_ns
 from gpuwitness.report import CoverageGap, Period, Reason, Report
 from gpuwitness.units import MS, SECOND, format_duration

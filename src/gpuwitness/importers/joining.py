@@ -15,7 +15,7 @@ from gpuwitness.evidence.activity import Activities, ActivityHorizon, ActivityPa
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer
-from gpuwitness.importers.excerpt import Readable
+from gpuwitness.excerpt import Readable
 from gpuwitness.importers.recording import Imported
 from gpuwitness.units import FOREVER
 

@@ -13,8 +13,8 @@ from gpuwitness.analysis.session import Analysis
 from gpuwitness.capture.format import is_capture
 from gpuwitness.evidence.job import Rules
 from gpuwitness.evidence.origin import Origin
+from gpuwitness.excerpt import analyse
 from gpuwitness.history.reports import history_report
-from gpuwitness.importers.excerpt import analyse
 from gpuwitness.importers.formats import opened
 from gpuwitness.importers.joining import Joined, Placed, lay_in
 from gpuwitness.importers.recording import Imported

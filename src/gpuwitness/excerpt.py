@@ -49,8 +49,7 @@ def analyse(
         return Analysis.of(capture.frames(), totals, follow)
     # In a PID namespace a process is matched to its pid in the trace by how it first appeared.
     can_seek = timeline.host is not None and timeline.host.shares_driver_pids
-    is_long = start is not None and end is not None and totals.to_ns - totals.from_ns > 120 * SECOND
-    analysis = Analysis(totals, 5 * SECOND if is_long else None)  # the steps that it would grow to anyway
+    analysis = Analysis(totals)
     if follow:
         follow(analysis)
     for frame in capture.frames(totals.from_ns - _RUN_UP_NS if can_seek else None):
