@@ -1,13 +1,14 @@
 """Analyses a period of a capture, and reads no more of it than that takes."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
 from gpuwitness.analysis.session import Analysis
 from gpuwitness.analysis.totals import Totals
-from gpuwitness.errors import GpuwitnessError
+from gpuwitness.errors import CaptureError, GpuwitnessError
 from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Host, HostClock
 from gpuwitness.evidence.stream import Frame
@@ -36,28 +37,48 @@ def analyse(
     end: Moment | None = None,
     outline: Readable | None = None,
     follow: Callable[[Analysis], None] | None = None,
+    progress: Callable[[float], None] | None = None,
 ) -> Analysis:
     """Its totals cover the period. A capture with a job is read whole, so that the verdict stands.
 
     So is evidence that can be read only once. It comes with an `outline` that has its span and clock.
     """
     if start is None and end is None:
-        return Analysis.of(capture.frames(), follow=follow)
+        return Analysis.of(_frames(capture, progress), follow=follow)
     timeline = _Timeline(outline or capture)
     totals = timeline.totals(start, end)
     if timeline.job or outline:
-        return Analysis.of(capture.frames(), totals, follow)
+        return Analysis.of(_frames(capture, progress), totals, follow)
     # In a PID namespace a process is matched to its pid in the trace by how it first appeared.
     can_seek = timeline.host is not None and timeline.host.shares_driver_pids
     analysis = Analysis(totals)
     if follow:
         follow(analysis)
-    for frame in capture.frames(totals.from_ns - _RUN_UP_NS if can_seek else None):
+    from_ns = totals.from_ns - _RUN_UP_NS if can_seek else None
+    for frame in _frames(capture, progress, from_ns, totals.to_ns):
         analysis.feed(frame)
         if min((device.settled_ns for device in analysis.devices.values()), default=0) > totals.to_ns:
             return analysis
     analysis.finish()
     return analysis
+
+
+def _frames(
+    capture: Readable,
+    progress: Callable[[float], None] | None,
+    from_ns: int | None = None,
+    goal_ns: int = FOREVER,
+) -> Iterator[Frame]:
+    """Tells how far it has come on the way to `goal_ns`, and goes on beyond that."""
+    first_ns = last_ns = 0
+    if progress:
+        with suppress(CaptureError):  # a file that has lost its end is read as far as it goes
+            first_ns, last_ns = capture.span_ns()
+    first_ns, last_ns = max(first_ns, from_ns or 0), min(last_ns, goal_ns)
+    for frame in capture.frames() if from_ns is None else capture.frames(from_ns):
+        if progress and first_ns < frame.t_ns <= last_ns:
+            progress((frame.t_ns - first_ns) / (last_ns - first_ns))
+        yield frame
 
 
 class _Timeline:

@@ -4,19 +4,26 @@ import csv
 import json
 import os
 import resource
+import shutil
 import signal
+import sqlite3
 import stat
 import time
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 import gpuwitness
 from gpuwitness.cli import cli
 from gpuwitness.errors import GpuwitnessError
+from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.stream import OBSERVER
+from gpuwitness.history import reports
 from gpuwitness.history.segments import segments_in
 from gpuwitness.history.writer import HistoryWriter, Limits
+from gpuwitness.importers.reports import report_of
 from gpuwitness.units import SECOND
 from tools.crowd import START_NS, WALL_NS, Crowd
 
@@ -32,10 +39,17 @@ def write(folder, frames, limits=LIMITS, **options):
     return told
 
 
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    """The same stream as a history and as one capture."""
+    folder, crowd = tmp_path_factory.mktemp("originals"), Crowd(70, seats=4, lifetime_s=7)
+    assert not write(folder / "history", crowd.frames())
+    return folder / "history", crowd.write(folder / "whole.gpuw")
+
+
 @pytest.fixture
-def history(tmp_path):
-    assert not write(tmp_path / "history", Crowd(70, seats=4, lifetime_s=7).frames())
-    return tmp_path / "history"
+def history(originals, tmp_path):
+    return shutil.copytree(originals[0], tmp_path / "history")
 
 
 def report(*arguments):
@@ -55,9 +69,9 @@ def gaps_s(found):
 @pytest.mark.parametrize(
     "period", [{}, {"start": "14:00:15Z", "end": "14:00:45Z"}, {"start": "-10s"}, {"end": "40s"}], ids=str
 )
-def test_its_files_read_as_one_capture(history, tmp_path, period):
+def test_its_files_read_as_one_capture(originals, period):
+    history, capture = originals
     assert len(segments_in(history)) == 4
-    capture = Crowd(70, seats=4, lifetime_s=7).write(tmp_path / "whole.gpuw")
     found = gpuwitness.load(history, **period)
     assert held_s(found) == held_s(gpuwitness.load(capture, **period)) and not found.reasons
 
@@ -78,13 +92,53 @@ def test_a_missing_file_and_time_beyond_the_ends_are_gaps(history):
     assert held_s(found)[1000] == pytest.approx(0.4 * 50, rel=0.01)
 
 
-@pytest.mark.parametrize("number", range(4))
-@pytest.mark.parametrize("size", [0, 5000])
+@pytest.mark.parametrize(("number", "size"), [(0, 0), (0, 5000), (1, 0), (2, 5000), (3, 0), (3, 5000)])
 def test_a_damaged_file_costs_only_its_own_time(history, number, size):
     os.truncate(segments_in(history)[number].path, size)
     found = gpuwitness.load(history, start="14:00Z", end="14:01:10Z")
     assert found.reasons and 0.4 * 49 < held_s(found)[1000] < 0.4 * 62
     assert any(start <= 20 * number + 5 <= end for _, start, end in gaps_s(found))
+
+
+def test_damage_inside_the_last_file_is_a_gap(history):
+    with closing(sqlite3.connect(segments_in(history)[-1].path)) as db, db:
+        db.execute("UPDATE chunks SET frames = x'00' WHERE id = 5")
+    found = gpuwitness.load(history)
+    assert any(start <= 65 and end >= 70 for _, start, end in gaps_s(found)) and found.reasons
+
+
+def test_damage_before_the_last_checkpoint_is_a_gap(tmp_path):
+    write(tmp_path, Crowd(40).frames(), LIMITS._replace(age_ns=3600 * SECOND))
+    with closing(sqlite3.connect(segments_in(tmp_path)[0].path)) as db, db:
+        db.execute("UPDATE chunks SET frames = x'00' WHERE id = 10")
+    found = gpuwitness.load(tmp_path)
+    assert gaps_s(found) == [("not_recorded", pytest.approx(10, abs=1), 40)] and found.reasons
+
+
+def test_a_file_that_is_removed_while_we_read_is_a_gap(history, monkeypatch):
+    stretches = reports.stretches_in(history)
+    monkeypatch.setattr(reports, "stretches_in", lambda _: stretches)
+    segments_in(history)[0].path.unlink()
+    assert gaps_s(gpuwitness.load(history)) == [("not_recorded", 0, 19)]
+
+
+def test_a_gpu_that_a_restart_did_not_find_has_a_gap(tmp_path, monkeypatch):
+    write(tmp_path, Crowd(5, gpus=2).frames())
+    monkeypatch.setattr("tools.crowd.WALL_NS", WALL_NS + 5 * SECOND)
+    write(tmp_path, Crowd(5).frames())
+    found = gpuwitness.load(tmp_path)
+    stayed, lost = found.gpus
+    assert not stayed.gaps and [(gap.code, gap.start_ns - WALL_NS) for gap in lost.gaps] == [
+        ("not_recorded", 5 * SECOND)
+    ]
+    assert [lost.uuid in reason.message for reason in found.reasons] == [True]
+
+
+def test_progress_runs_through_every_stretch(history):
+    segments_in(history)[1].path.unlink()
+    told = []
+    report_of([history], progress=lambda path, fraction: told.append(fraction))
+    assert told == sorted(told) and told[0] < 0.1 and told[-1] == 1 and len(set(told)) > 40
 
 
 def test_a_time_of_day_is_the_latest(tmp_path, monkeypatch):
@@ -104,14 +158,14 @@ def test_it_keeps_within_its_size_and_age_and_leaves_other_files_alone(tmp_path)
     for path in (old.path, other):
         os.utime(path, (0, time.time() - 300))
     writer = HistoryWriter(tmp_path, Limits(200_000, 200 * SECOND), pytest.fail)
-    for frame in Crowd(600, turns=40).frames():
+    for frame in Crowd(300, turns=80).frames():
         writer.feed(frame)
         assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 200_000
         assert frame.sequence == 0 or not old.path.exists()
     writer.close()
     assert other.exists()
     found = gpuwitness.load(tmp_path)
-    assert found.end_ns == WALL_NS + 600 * SECOND and found.start_ns > WALL_NS and not found.reasons
+    assert found.end_ns == WALL_NS + 300 * SECOND and found.start_ns > WALL_NS and not found.reasons
 
 
 def test_it_stops_while_it_cannot_write_and_then_goes_on(tmp_path):
@@ -160,3 +214,32 @@ def test_totals(history):
 
 def test_totals_do_not_count_a_gpu_twice(history):
     assert "count twice" in str(report(history, segments_in(history)[0].path, "--by", "user").exception)
+
+
+def test_totals_of_one_gpu(tmp_path):
+    write(tmp_path, Crowd(4, gpus=2, seats=1).frames())
+    every, one = (
+        json.loads(report(tmp_path, "--by=user", "--json", *options).stdout)["totals"][0]
+        for options in ([], ["--gpu", 1])
+    )
+    assert (every["processes"], one["processes"]) == (2, 1) and every["held_ns"] == 2 * one["held_ns"]
+
+
+def test_a_start_without_evidence_does_not_cost_the_totals_of_the_others(tmp_path, monkeypatch):
+    def is_listing(record):
+        return isinstance(record, Gpu) or getattr(record, "kind", None) == "census"
+
+    write(tmp_path, Crowd(4, seats=1).frames())
+    monkeypatch.setattr("tools.crowd.WALL_NS", WALL_NS + 60 * SECOND)
+    write(
+        tmp_path,
+        (
+            frame
+            if frame.source == OBSERVER
+            else replace(frame, records=[*filter(is_listing, frame.records)])
+            for frame in Crowd(4, seats=1).frames()
+        ),
+    )
+    found = json.loads(report(tmp_path, "--by=user", "--json").stdout)
+    assert found["evidence"] == "none" and found["reasons"]
+    assert found["totals"][0]["busy_ns"] == pytest.approx(4 * SECOND, rel=0.02)

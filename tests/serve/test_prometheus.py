@@ -82,17 +82,16 @@ def fleet(tmp_path_factory):
         yield query, nodes, captures
 
 
-@pytest.mark.parametrize("figure", ["busy", "held"])
-def test_the_summed_counters_equal_the_reports(fleet, figure):
+def test_the_summed_counters_equal_the_reports(fleet):
     query, nodes, captures = fleet
     for node, capture in zip(nodes, captures, strict=True):
-        series = (
-            f'gpuwitness_workload_{figure}_seconds_total{{instance="{node.url.removeprefix("http://")}"}}'
-        )
+        labels = f'{{instance="{node.url.removeprefix("http://")}"}}'
         for path in (capture, capture.with_suffix("")):
             rows = [row for gpu in gpuwitness.load(path).gpus for row in gpu.processes]
-            total_s = sum(getattr(row, f"{figure}_ns") or 0 for row in rows) / SECOND
-            assert query(f"sum({series})") == [pytest.approx(total_s, rel=0.01)]
+            for figure in ("busy", "held"):
+                total_s = sum(getattr(row, f"{figure}_ns") or 0 for row in rows) / SECOND
+                served = query(f"sum(gpuwitness_workload_{figure}_seconds_total{labels})")
+                assert served == [pytest.approx(total_s, rel=0.01)]
 
 
 def test_every_query_of_the_dashboard_has_data(fleet):

@@ -1,9 +1,9 @@
 """The timelines of a history, from those of its stretches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from gpuwitness.report import GpuReport, Period, Report
-from gpuwitness.report.lanes import Lane, Timeline
+from gpuwitness.report.lanes import Timeline
 from gpuwitness.snapshot import identity
 
 Part = tuple[Report, list[Timeline]]
@@ -15,20 +15,17 @@ def join_timelines(joined: Report, parts: Sequence[Part]) -> list[Timeline]:
 
 
 def _timeline(gpu: GpuReport, parts: Sequence[Part]) -> Timeline:
-    whole = Timeline([], [])
+    """A GPU that is in one stretch only has kept its rows."""
+    whole, kept = Timeline([], []), set(map(id, gpu.processes))
+    rows = {(identity(row), row.user): row for row in gpu.processes}
     for report, timelines in parts:
         by_uuid = {each.uuid: timeline for each, timeline in zip(report.gpus, timelines, strict=True)}
         absent = Timeline([], [Period(report.start_ns or 0, report.end_ns or 0)])
         lanes, untraced = by_uuid.get(gpu.uuid, absent)
-        whole.lanes.extend(_of_joined_rows(lanes, gpu))
+        for lane in lanes:
+            row = lane.process
+            whole.lanes.append(
+                lane if id(row) in kept else lane._replace(process=rows[identity(row), row.user])
+            )
         whole.untraced.extend(untraced)
     return whole
-
-
-def _of_joined_rows(lanes: list[Lane], gpu: GpuReport) -> Iterator[Lane]:
-    """A GPU that is in one stretch only has kept its rows."""
-    kept = set(map(id, gpu.processes))
-    rows = {(identity(row), row.user): row for row in gpu.processes}
-    for lane in lanes:
-        row = lane.process
-        yield lane if id(row) in kept else lane._replace(process=rows[identity(row), row.user])

@@ -1,21 +1,25 @@
 """One report from a period of a history. Time that it does not hold is a gap."""
 
 import time as clock
-from collections.abc import Iterator, Sequence
-from datetime import datetime, time, timedelta, timezone
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, time, timedelta
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 from gpuwitness.analysis.lanes import Lanes
 from gpuwitness.analysis.reporting import build_report
+from gpuwitness.analysis.session import Analysis
 from gpuwitness.analysis.succession import join
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Rules
 from gpuwitness.excerpt import analyse
+from gpuwitness.history.holes import add_holes, date_of, holes_in, in_words
 from gpuwitness.history.lanes import Part, join_timelines
 from gpuwitness.history.stretches import Stretch, stretches_in
 from gpuwitness.periods import Moment, Offset, unix_ns
 from gpuwitness.report import CoverageGap, Period, Reason, Report
-from gpuwitness.units import MS, SECOND, format_duration
+from gpuwitness.units import MS, SECOND
 
 _DAY_NS = 86400 * SECOND
 
@@ -26,7 +30,32 @@ def history_report(
     end: Moment | None = None,
     rules: Rules | None = None,
     lanes: Lanes | None = None,
+    progress: Callable[[float], None] = lambda fraction: None,
 ) -> Report:
+    period, stretches, _ = select(folder, start, end)
+    parts: list[Part] = []
+    read = []
+    for stretch, tell in zip(stretches, _shares(stretches, period, progress), strict=True):
+        own_lanes = lanes.share(len(stretches)) if lanes else None
+        analysis = analyse_stretch(stretch, period, own_lanes.follow if own_lanes else None, tell)
+        part = build_report(analysis, rules)
+        if own_lanes:
+            own_lanes.conclude(part)
+        parts.append((part, own_lanes.timelines if own_lanes else []))
+        read.append((part, what_was_read(stretch, analysis)))
+    report = join([part for part, _ in parts])
+    if lanes:
+        lanes.put(folder, join_timelines(report, parts))
+    report.start_ns, report.end_ns = period.start_ns, period.end_ns
+    add_holes(report, period, read)
+    report.notes.append(Reason("history_period", f"This is the history from {in_words(period)}.", ""))
+    return report
+
+
+def select(
+    folder: Path, start: Moment | None, end: Moment | None
+) -> tuple[Period, list[Stretch], list[CoverageGap]]:
+    """The period, the stretches in it, and the holes between them. Reading them may find more."""
     stretches = stretches_in(folder)
     last = max(stretches, key=lambda stretch: stretch.end_unix_ns)
     whole = Period(stretches[0].start_unix_ns, last.end_unix_ns)
@@ -36,19 +65,32 @@ def history_report(
         s for s in stretches if s.start_unix_ns + MS < period.end_ns and s.end_unix_ns - MS > period.start_ns
     ]
     if not inside:
-        asked = f"from {_words(period)}" if period.start_ns < period.end_ns else "in that period"
-        raise GpuwitnessError(f"{folder} has nothing {asked}; it reaches from {_words(whole)}")
-    parts = [_part(stretch, period, rules, lanes and lanes.share(len(inside))) for stretch in inside]
-    report = join([report for report, _ in parts])
-    if lanes:
-        lanes.put(folder, join_timelines(report, parts))
-    report.start_ns, report.end_ns = period.start_ns, period.end_ns
-    holes = list(_holes(inside, period))
-    for gpu in report.gpus:
-        gpu.gaps = sorted([*gpu.gaps, *holes], key=lambda gap: gap.start_ns)
-    report.reasons = [*map(_explain, holes), *(r for r in report.reasons if r.code != "capture_cut_off")]
-    report.notes.append(Reason("history_period", f"This is the history from {_words(period)}.", ""))
-    return report
+        asked = f"from {in_words(period)}" if period.start_ns < period.end_ns else "in that period"
+        raise GpuwitnessError(f"{folder} has nothing {asked}; it reaches from {in_words(whole)}")
+    held = (Period(stretch.start_unix_ns, stretch.end_unix_ns) for stretch in inside)
+    return period, inside, list(holes_in(held, period))
+
+
+def analyse_stretch(
+    stretch: Stretch,
+    period: Period,
+    follow: Callable[[Analysis], None] | None,
+    progress: Callable[[float], None] | None = None,
+) -> Analysis:
+    start = date_of(period.start_ns) if period.start_ns > stretch.start_unix_ns else None
+    end = date_of(period.end_ns) if period.end_ns < stretch.end_unix_ns else None
+    return analyse(stretch, start, end, follow=follow, progress=progress)
+
+
+def what_was_read(stretch: Stretch, analysis: Analysis) -> Period:
+    """Less than the stretch's edges promise, if a file at one of them is damaged or has just been removed."""
+    (first_ns, last_ns), stream, unix_ns = stretch.span_ns(), analysis.continuity, analysis.calendar.unix_ns
+    if stream.start_ns is None:
+        return Period(stretch.start_unix_ns, stretch.start_unix_ns)
+    return Period(
+        unix_ns(stream.start_ns) if stream.start_ns > first_ns else stretch.start_unix_ns,
+        unix_ns(stream.end_ns) if analysis.finished and stream.end_ns < last_ns else stretch.end_unix_ns,
+    )
 
 
 def _period(start: Moment | None, end: Moment | None, whole: Period, default_end_ns: int) -> Period:
@@ -76,39 +118,14 @@ def _place(moment: Moment, whole: Period, latest_ns: int, after_ns: int | None =
     return max(t_ns for t_ns in times_ns if t_ns <= latest_ns)
 
 
-def _part(stretch: Stretch, period: Period, rules: Rules | None, lanes: Lanes | None) -> Part:
-    start = _date(period.start_ns) if period.start_ns > stretch.start_unix_ns else None
-    end = _date(period.end_ns) if period.end_ns < stretch.end_unix_ns else None
-    report = build_report(analyse(stretch, start, end, follow=lanes.follow if lanes else None), rules)
-    if lanes:
-        lanes.conclude(report)
-    return report, lanes.timelines if lanes else []
+def _shares(
+    stretches: Sequence[Stretch], period: Period, progress: Callable[[float], None]
+) -> Iterator[Callable[[float], None]]:
+    """For each stretch, a function that tells its progress as part of the whole."""
+    lengths = [min(s.end_unix_ns, period.end_ns) - max(s.start_unix_ns, period.start_ns) for s in stretches]
+    total = max(sum(lengths), 1)
 
+    def tell(before: int, length: int, fraction: float) -> None:
+        progress((before + fraction * length) / total)
 
-def _holes(stretches: Sequence[Stretch], period: Period) -> Iterator[CoverageGap]:
-    t_ns = period.start_ns
-    for stretch in stretches:
-        if stretch.start_unix_ns > t_ns:
-            yield CoverageGap(t_ns, stretch.start_unix_ns, "not_recorded")
-        t_ns = max(t_ns, stretch.end_unix_ns)
-    if t_ns < period.end_ns:
-        yield CoverageGap(t_ns, period.end_ns, "not_recorded")
-
-
-def _explain(hole: CoverageGap) -> Reason:
-    return Reason(
-        hole.code,
-        f"The history lacks {format_duration(hole.end_ns - hole.start_ns)}, from {_words(hole)}.",
-        "Who ran then is unknown. It was not written, not written yet, or has been removed.",
-    )
-
-
-def _date(t_ns: int) -> datetime:
-    return datetime.fromtimestamp(t_ns / SECOND, timezone.utc)
-
-
-def _words(period: Period) -> str:
-    start, end = (_date(t_ns).astimezone() for t_ns in (period.start_ns, period.end_ns))
-    return (
-        f"{start:%F %T} to {end:%T %Z}" if start.date() == end.date() else f"{start:%F %T} to {end:%F %T %Z}"
-    )
+    return (partial(tell, *each) for each in zip(accumulate(lengths, initial=0), lengths, strict=False))

@@ -48,13 +48,14 @@ def report_of(
     captures: dict[Path, Analysis] = {}
     traces: dict[Path, list[Placed]] = {}
     for path in sorted(paths, key=lambda path: not _is_capture(path)):
+        tell = partial(progress, path)
         if path.is_dir():
-            report = history_report(path, start, end, rules(None), lanes)
+            report = history_report(path, start, end, rules(None), lanes, tell)
             parts[path] = _file(path, report, None), report
             continue
-        with opened(path, partial(progress, path)) as source:
+        with opened(path, tell) as source:
             if not isinstance(source, Imported):
-                captures[path] = analyse(source, start, end, follow=follow)
+                captures[path] = analyse(source, start, end, follow=follow, progress=tell)
                 judge(path, captures[path])
             elif not lay_in(source, captures, traces):
                 judge(path, analyse(source, start, end, source.outline, follow), source.recording.origin)
