@@ -13,6 +13,7 @@ import jsonschema
 import msgspec
 import pytest
 
+from gpuwitness.analysis.usage import usage_by
 from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.importers.reports import report_of
@@ -20,7 +21,7 @@ from gpuwitness.views import json
 from gpuwitness.views.progress import ProgressLine
 from tests import recordings
 from tests.reports import codes, printed, reported, row_of
-from tools.profiles import global_pid, span, trace, write_export
+from tools.profiles import global_pid, span, switches, trace, write_export
 
 TRACE = trace([span("kernel", "é", 10, 2)]).encode()
 JOB = global_pid(100)
@@ -141,11 +142,25 @@ def test_the_worst_verdict_stands(tmp_path, names, verdict):
     assert [file["verdict"] for file in report["files"]] == [*(reported(p)["verdict"] for p in paths), None]
 
 
+def test_totals_have_a_profiles_own_work(tmp_path):
+    (path := tmp_path / "trace").write_bytes(TRACE)
+    (total,) = usage_by(report_of([path]), "user")
+    assert (total.busy_ns, total.busy_low_ns, total.busy_high_ns, total.held_ns) == (2000, 0, 2000, None)
+
+
+def test_totals_add_up_ranks_unless_each_has_seen_the_others(tmp_path):
+    (total,) = usage_by(report_of([export(tmp_path, "rank0"), export(tmp_path, "rank1")]), "user")
+    assert (total.busy_ns, total.processes) == (4000, 2)
+    traced = [write_export(tmp_path / name, switches=switches([(100, 0, 2000)])) for name in "ab"]
+    with pytest.raises(GpuwitnessError, match="count twice"):
+        usage_by(report_of(traced), "user")
+
+
 def test_progress_runs_to_the_end(tmp_path):
     (path := tmp_path / "trace").write_bytes(TRACE)
-    told = []
-    report_of([path, export(tmp_path)], progress=lambda path, fraction: told.append((path.name, fraction)))
-    assert dict(told) == {"trace": 1, "export": 1}
+    paths, told = [path, export(tmp_path), capture(tmp_path, "solo-30")], []
+    report_of(paths, progress=lambda path, fraction: told.append((path.name, fraction)))
+    assert dict(told) == {"trace": 1, "export": 1, "solo-30": 1}
 
 
 def test_only_a_long_import_shows_progress():

@@ -1,17 +1,21 @@
 """A report's GPU time, added up by user, container, pod or Slurm job."""
 
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from itertools import combinations
 
 import msgspec
+from msgspec.structs import replace
 
+from gpuwitness.analysis.naming import names_gpu
 from gpuwitness.analysis.succession import known_sum, whole_sum
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.report import ProcessReport, Report
+from gpuwitness.report import FileReport, GpuReport, ProcessReport, Report
 from gpuwitness.snapshot import identity
 from gpuwitness.tenants import tenant_of
 
 _FIELDS = {"user": "user", "container": "container_id", "pod": "pod_uid", "job": "slurm_job_id"}
+_NO_FIGURES = dict.fromkeys(("busy_ns", "busy_low_ns", "busy_high_ns", "held_ns"))
 
 
 class Usage(msgspec.Struct):
@@ -26,39 +30,46 @@ class Usage(msgspec.Struct):
     processes: int
 
 
-def usage_by(report: Report, by: str) -> list[Usage]:
-    """The busiest first."""
-    _refuse_to_count_twice(report)
+def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
+    """The busiest first. `gpus` names those to count, if not all."""
+    counted = [g for g in report.gpus if not gpus or any(names_gpu(word, g.index, g.uuid) for word in gpus)]
+    _refuse_to_count_twice(report.files, counted)
+    machines: dict[str | None, str] = {file.path: file.hostname or file.path for file in report.files}
     groups: dict[str, list[ProcessReport]] = defaultdict(list)
-    for gpu in report.gpus:
+    processes: dict[str, set[Hashable]] = defaultdict(set)
+    for gpu in counted:
         for row in gpu.processes:
-            if gpu.evidence == "none":
-                row = msgspec.structs.replace(
-                    row, busy_ns=None, busy_low_ns=None, busy_high_ns=None, held_ns=None
-                )
-            groups[getattr(tenant_of(row), _FIELDS[by]) or "(none)"].append(row)
-    totals = (
-        Usage(
-            name,
-            busy_ns=known_sum(row.busy_ns for row in rows),
-            busy_low_ns=known_sum(row.busy_low_ns for row in rows),
-            busy_high_ns=whole_sum(row.busy_high_ns for row in rows),
-            held_ns=known_sum(row.held_ns for row in rows),
-            processes=len(set(map(identity, rows))),
-        )
-        for name, rows in groups.items()
-    )
+            name = getattr(tenant_of(row), _FIELDS[by]) or "(none)"
+            is_unseen = gpu.evidence == "none" and not row.busy_ns  # a profile has its own process's time
+            groups[name].append(replace(row, **_NO_FIGURES) if is_unseen else row)
+            processes[name].add((machines.get(gpu.file), identity(row)))
+    totals = (_total(name, rows, len(processes[name])) for name, rows in groups.items())
     return sorted(totals, key=lambda usage: (-(usage.busy_ns or 0), usage.name))
 
 
-def _refuse_to_count_twice(report: Report) -> None:
-    """The ranks of one node each record all of its GPUs."""
-    gpus: dict[str | None, set[str]] = defaultdict(set)
-    for gpu in report.gpus:
-        gpus[gpu.file].add(gpu.uuid)
-    for one, other in combinations((file for file in report.files or () if file.format == "capture"), 2):
+def _total(name: str, rows: list[ProcessReport], processes: int) -> Usage:
+    return Usage(
+        name,
+        busy_ns=known_sum(row.busy_ns for row in rows),
+        busy_low_ns=known_sum(row.busy_low_ns for row in rows),
+        busy_high_ns=whole_sum(row.busy_high_ns for row in rows),
+        held_ns=known_sum(row.held_ns for row in rows),
+        processes=processes,
+    )
+
+
+def _refuse_to_count_twice(files: Sequence[FileReport], gpus: Sequence[GpuReport]) -> None:
+    """The ranks of one node each record everyone on its GPUs, unless they are profiles without switches."""
+    by_file: dict[str | None, dict[str, GpuReport]] = defaultdict(dict)
+    for gpu in gpus:
+        if not gpu.uuid.startswith("cuda:"):  # such a name means nothing outside its file
+            by_file[gpu.file][gpu.uuid] = gpu
+    for one, other in combinations(files, 2):
         overlap_ns = min(one.end_ns or 0, other.end_ns or 0) - max(one.start_ns or 0, other.start_ns or 0)
-        if overlap_ns > 0 and not gpus[one.path].isdisjoint(gpus[other.path]):
+        ones, others = by_file[one.path], by_file[other.path]
+        shared = (gpu for uuid in ones.keys() & others.keys() for gpu in (ones[uuid], others[uuid]))
+        sees_everyone = (gpu.evidence != "none" or "capture" in (one.format, other.format) for gpu in shared)
+        if overlap_ns > 0 and any(sees_everyone):
             raise GpuwitnessError(
                 f"{one.path} and {other.path} tell of the same GPU at the same time, "
                 "which --by would count twice; name one file for each node"

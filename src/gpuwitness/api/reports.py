@@ -51,7 +51,7 @@ def load(
     end: str | datetime | None = None,
     rules: Rules | None = None,
 ) -> Report:
-    """The report of a capture, an Nsight Systems file or a PyTorch trace.
+    """The report of a capture, a history, an Nsight Systems file or a PyTorch trace.
 
     `start` and `end` are as for `--from` and `--to`. `rules` replace those that the job ran under.
     """

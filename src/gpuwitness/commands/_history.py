@@ -15,5 +15,5 @@ def refuse_histories(*paths: Path | None) -> None:
             if segments := segments_in(path):
                 latest = max(segment.path for segment in segments)
                 raise GpuwitnessError(
-                    f"{path} is a history, which only `report` reads whole; name a capture in it, as {latest}"
+                    f"{path} is a history, which cannot be played whole; name a capture in it, as {latest}"
                 )

@@ -1,6 +1,6 @@
 """`--by` and `--csv`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -27,12 +27,12 @@ def check_usage(by: str | None, as_csv: bool, as_json: bool) -> None:
         raise click.UsageError("choose --csv or --json" if as_json else "--csv needs --by")
 
 
-def show_usage(report: Report, by: str, as_csv: bool, as_json: bool) -> None:
+def show_usage(report: Report, by: str, gpus: Sequence[str], as_csv: bool, as_json: bool) -> None:
     """What the totals lack goes to stderr."""
     from gpuwitness.analysis.usage import usage_by
     from gpuwitness.views import usage
 
-    totals = usage_by(report, by)
+    totals = usage_by(report, by, gpus)
     if as_json:
         click.echo(usage.as_json(totals, by, report), nl=False)
         return

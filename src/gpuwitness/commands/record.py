@@ -45,9 +45,8 @@ def command(output: Path, duration_ns: int | None) -> None:
         observer.begin()
         what = _survey(prelude)
         signals = stack.enter_context(noting_signals())
-        observer.sinks = [
-            writer.feed
-        ]  # only now, so that a failure to start does not cost an earlier capture
+        # Only now, so that a failure to start does not cost an earlier capture.
+        observer.sinks = [writer.feed]
         for frame in prelude:
             writer.feed(frame)
         until = f"for {format_duration(duration_ns)}" if duration_ns else "until Ctrl-C"

@@ -70,7 +70,7 @@ def command(
     with ProgressLine(sys.stderr) as progress:
         report = report_of(files, partial(rules_from, options), start, end, progress, lanes)
     if by:
-        show_usage(report, by, options["as_csv"], as_json)
+        show_usage(report, by, options["gpus"], options["as_csv"], as_json)
     elif as_json:
         click.echo(json.render(report), nl=False)
     else:
