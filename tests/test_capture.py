@@ -1,6 +1,7 @@
 import os
 import shutil
 import sqlite3
+import zlib
 from contextlib import closing
 
 import pytest
@@ -82,16 +83,17 @@ def test_writer_killed_inside_a_commit(tmp_path):
     assert copy.read_bytes() == before
 
 
-def test_reader_that_holds_the_lock_costs_no_evidence(tmp_path):
-    capture, stream = CaptureWriter(tmp_path / "c"), frames("solo-30")
+def test_reader_that_holds_the_lock_costs_no_evidence_and_no_work(tmp_path, monkeypatch):
+    capture, stream, packed = CaptureWriter(tmp_path / "c"), frames("solo-30"), []
     for frame in stream[:20]:
         capture.feed(frame)
+    monkeypatch.setattr(zlib, "compress", lambda data, real=zlib.compress: packed.append(1) or real(data))
     with closing(sqlite3.connect(capture.path)) as db:
         db.executescript("BEGIN; SELECT * FROM chunks")
         for frame in stream[20:]:
             capture.feed(frame)
     capture.close()
-    assert read(capture.path) == list(stream)
+    assert read(capture.path) == list(stream) and len(packed) == 1
 
 
 def test_unreadable_input_is_named(tmp_path):

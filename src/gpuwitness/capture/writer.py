@@ -34,7 +34,7 @@ class CaptureWriter:
         self._checkpoint = Checkpoint()
         self._pending = bytearray()
         self._chunks, self._commit_every_ns = 0, commit_every_ns
-        self._start_ns = self._end_ns = self._checkpoint_ns = 0
+        self._start_ns = self._end_ns = self._tried_ns = self._checkpoint_ns = 0
         try:
             refuse_to_replace_other_files(path)
             self._draft = draft_for(self._target)
@@ -56,7 +56,7 @@ class CaptureWriter:
         self._end_ns = max(self._end_ns, frame.t_ns)
         self._pending += encode(frame)
         self._checkpoint.feed(frame)
-        if self._end_ns - self._start_ns >= self._commit_every_ns:
+        if self._end_ns - max(self._start_ns, self._tried_ns) >= self._commit_every_ns:
             self._commit(patient=len(self._pending) > _MAX_PENDING_BYTES)
 
     def close(self) -> None:
@@ -75,10 +75,12 @@ class CaptureWriter:
 
     def _commit(self, patient: bool) -> None:
         """A reader may hold the lock. Unless `patient`, the frames then wait for the next commit."""
+        self._tried_ns = self._end_ns
         try:
             db = self._db = self._db or _connect(self._draft)
             db.execute(f"PRAGMA busy_timeout = {5000 if patient else 10}")
             with db:
+                db.execute("BEGIN EXCLUSIVE")  # first, or each try would compress all that is pending
                 chunk = (self._chunks, self._start_ns, self._end_ns, zlib.compress(self._pending))
                 db.execute("INSERT INTO chunks VALUES (?, ?, ?, ?)", chunk)
                 self._write_checkpoint_if_due(db)
