@@ -3,7 +3,7 @@
 
     python benchmarks/serve_scale.py [scrape] [memory] [history]
 
-Times are CPU time. The last two take a few minutes.
+Each part runs at two sizes, one ten times the other. Times are CPU time.
 """
 
 import json
@@ -56,7 +56,7 @@ class Pods(Crowd):
 
 
 class Steady(Crowd):
-    """Every second is like the first, which spares making 86 million records one by one."""
+    """Every second is like the first, which spares making 36 million records one by one."""
 
     def _switches(self, gpu, second):
         batch = first_second(self)
@@ -74,44 +74,55 @@ def wait_for_the_end(node):
 
 
 def scrape(folder):
-    with serving("--replay", Pods(3, gpus=8, seats=63).write(folder / "pods"), "--speed", 100) as node:
+    usual_ms, tenfold_ms = (scrape_ms(folder, seats) for seats in (63, 630))
+    return usual_ms <= 100 and tenfold_ms <= 15 * usual_ms
+
+
+def scrape_ms(folder, seats):
+    capture = Pods(3, gpus=8, seats=seats, turns=2).write(folder / "pods")
+    with serving("--replay", capture, "--speed", 100, "--max-workloads", 10_000) as node:
         wait_for_the_end(node)
         workloads, times_ms = len(node.page().find(BUSY)), []
-        for _ in range(20):
+        for _ in range(9):
             before_ns = cpu_ns(node.process)
             get(f"{node.url}/metrics", **{"Accept-Encoding": "gzip"})
             times_ms.append((cpu_ns(node.process) - before_ns) / MS)
     print(
         f"a scrape of 8 GPUs, {workloads} workloads: {median(times_ms):.0f} ms, at worst {max(times_ms):.0f}"
     )
-    return workloads >= 500 and median(times_ms) <= 100
+    assert workloads == 8 * seats
+    return median(times_ms)
 
 
 def memory(folder):
-    capture, sizes = Pods(2000, seats=50, lifetime_s=1, turns=2).write(folder / "short"), []
+    capture, sizes = Pods(2000, seats=10, lifetime_s=1, turns=2).write(folder / "short"), []
     options = "--speed", 1e6, "--per-process", "--history", folder / "history", "--history-size", "10MB"
     with serving("--replay", capture, *options) as node:
         for seconds in range(200, 2001, 200):
             while (node.page().sum("gpu_evidence_seconds_total") or 0) < seconds - 1:
-                time.sleep(5)
+                time.sleep(2)
             sizes.append(psutil.Process(node.process.pid).memory_info().rss / 2**20)
-    print("MiB after each 10,000 of 100,000 short processes:", *(f"{size:.0f}" for size in sizes))
+    print("MiB after each 2,000 of 20,000 short processes:", *(f"{size:.0f}" for size in sizes))
     return sizes[-1] <= 1.05 * sizes[4]  # a process's running total is kept for ten minutes
 
 
 def history(folder):
+    """Ten minutes should cost the same, however much lies around them."""
+    return max(excerpt_s(folder / str(hours), hours) for hours in (1, 10)) <= 2
+
+
+def excerpt_s(folder, hours):
     writer = HistoryWriter(folder, Limits(4 << 30, 7 * 86400 * SECOND), sys.exit)
-    for frame in Steady(86400, seats=4, turns=125).frames():
+    for frame in Steady(hours * 3600, seats=4, turns=125).frames():
         writer.feed(frame)
     writer.close()
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output = subprocess.check_output(
-        [*GPUWITNESS, "report", folder, "--from=02:55Z", "--to=03:05Z", "--json"]
-    )
+    output = subprocess.check_output([*GPUWITNESS, "report", folder, "--from=-15m", "--to=-5m", "--json"])
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
     records = 2 * sum(row["stays"] for row in json.loads(output)["gpus"][0]["processes"])
-    print(f"ten minutes ({records:,} records) out of a day's history: {seconds:.2f} s, with start-up")
-    return records == 600_000 and seconds <= 2
+    print(f"ten minutes ({records:,} records) out of {hours} h of history: {seconds:.2f} s, with start-up")
+    assert records == 600_000
+    return seconds
 
 
 def main(names):

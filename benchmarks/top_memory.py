@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Whether the app's memory stays flat over a replayed day. It needs no GPU.
+"""Whether the app's memory stays flat over a replay of 20 minutes and of ten times that. It needs no GPU.
 
-    python benchmarks/top_memory.py [HOURS]
+    python benchmarks/top_memory.py [MINUTES]
 
-The day is synthetic: a full GPU with four processes, one of which is replaced every 10 s. The real app plays
+The load is synthetic: a full GPU with four processes, one of which is replaced every 10 s. The real app plays
 it from a capture, without a terminal and as fast as it can.
 """
 
@@ -27,35 +27,35 @@ from gpuwitness.units import SECOND
 MOST_GROWTH = 0.05
 
 
-def measured(feed, sizes):
+def measured(feed, sizes, minutes):
     for count, snapshot in enumerate(filter(None, feed), 1):
         yield snapshot
-        if count % 3600 == 0:
+        if count % (minutes * 60) == 0:
             sizes.append(psutil.Process().memory_info().rss / 2**20)
-            print(f"hour {len(sizes):2}: {sizes[-1]:.1f} MiB", file=sys.__stdout__, flush=True)
+            print(f"{count // 60:4} min: {sizes[-1]:.1f} MiB", file=sys.__stdout__, flush=True)
 
 
-async def play(path, hours):
+async def play(path, minutes):
     sizes = []
-    app = Top(measured(feeds.replay(path, Intervals(SECOND)), sizes), Look(), is_replay=True)
+    app = Top(measured(feeds.replay(path, Intervals(SECOND)), sizes, minutes), Look(), is_replay=True)
     async with app.run_test(size=(120, 40)):
-        while len(sizes) < hours and app.return_code is None:
+        while len(sizes) < 10 and app.return_code is None:
             await asyncio.sleep(0.5)
     return sizes
 
 
-def main(hours):
+def main(minutes):
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "day.gpuw")
-        crowd = f"Crowd({hours * 3600 + 2}, seats=4, lifetime_s=10).write(Path({str(path)!r}))"
+        path = Path(folder, "long.gpuw")
+        crowd = f"Crowd({10 * minutes * 60 + 2}, seats=4, lifetime_s=10).write(Path({str(path)!r}))"
         # In another process, so that the heap which writing leaves behind cannot hide any growth.
         code = f"import sys; sys.path[:0] = {sys.path[:2]}; from tools.crowd import Crowd, Path; {crowd}"
         subprocess.run([sys.executable, "-c", code], check=True)
-        sizes = asyncio.run(play(path, hours))
+        sizes = asyncio.run(play(path, minutes))
     growth = max(sizes) / sizes[0] - 1
-    print(f"{sizes[0]:.1f} MiB after an hour, and at most {growth:.1%} more in {len(sizes)} hours")
-    return len(sizes) < hours or growth > MOST_GROWTH
+    print(f"{sizes[0]:.1f} MiB after {minutes} minutes, and at most {growth:.1%} more in ten times that")
+    return len(sizes) < 10 or growth > MOST_GROWTH
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 24))
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 20))
