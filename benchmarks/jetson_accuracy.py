@@ -32,7 +32,7 @@ def main(socket: str) -> None:
         [e for n in names for e in jetsons.errors(n, controls[n])],
     )
     for idle, linger_ns in {"leave": 800_000, "stay": 1 << 60}.items():
-        for gauge, averaged in {"last sample": 1, "average of 17": 17}.items():
+        for gauge, averaged in {"exact load": None, "last sample": 1, "average of 17": 17}.items():
             errors = [
                 e for mix in jetsons.MIXES for e in jetsons.mix_errors(mix, socket, linger_ns, averaged)
             ]

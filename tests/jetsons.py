@@ -3,6 +3,7 @@
 import tempfile
 from collections import deque
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from gpuwitness.sources.jetson.trace import TraceSource
 from gpuwitness.units import MS, SECOND
 from tests import recordings
 from tools import nvgpu_scenes
-from tools.nvgpu import Client, Jetson, JetsonFiles, JetsonNodes
+from tools.nvgpu import FIRMWARE_PERIOD_NS, Client, Jetson, JetsonFiles, JetsonNodes
 from tools.nvgpu_scenes import KEEPER, Load, play, schedule
 from tools.standins import StandInClock
 
@@ -48,8 +49,8 @@ def reencoded(name, socket, **settings):
     return list(play(jetson, duration_ns, socket, job=bool(recording["job_pids"])))
 
 
-def errors(name, frames):
-    rows = by_pid(recordings.report_of(frames))
+def errors(name, frames, report=None):
+    rows = by_pid(report or recordings.report_of(frames))
     return [
         100 * abs(rows[true["pid"]].busy_ns - true["busy_ns"]) / (true["end_ns"] - true["start_ns"])
         for true in recordings.truth(name)["processes"]
@@ -81,10 +82,15 @@ def scene(*loads, linger_ns=800_000, averaged=1, **settings):
     return Jetson(plan.switches, [DAEMON, *clients], gauge=plan.gauge, **settings), plan.busy_ns
 
 
-def mix_errors(mix, socket, linger_ns, averaged):
+def mix_errors(mix, socket, linger_ns, averaged=None):
+    """Without `averaged` it is a control: the load is exact for each 200 ms, as NVML's would be."""
     loads = [load(JOB + n, *each, until_s=4.3) for n, each in enumerate(mix)]
-    jetson, truth = scene(*loads, linger_ns=linger_ns, averaged=averaged)
-    rows = by_pid(recordings.report_of(play(jetson, 4500 * MS, socket)))
+    jetson, truth = scene(*loads, linger_ns=linger_ns, averaged=averaged or 12)
+    frames = play(jetson, 4500 * MS, socket)
+    if not averaged:
+        edges = range(T0 - T0 % FIRMWARE_PERIOD_NS, at(4.5), 12 * FIRMWARE_PERIOD_NS)
+        frames = _with_load([(a, b, jetson.gauge(b) // 10) for a, b in pairwise(edges)], frames)
+    rows = by_pid(recordings.report_of(frames))
     return [100 * abs(rows[pid].busy_ns - busy_ns) / (4 * SECOND) for pid, busy_ns in truth.items()]
 
 
@@ -109,7 +115,11 @@ def why_no_trace(jetson, socket, nodes=None):
 def with_recorded_load(name, frames):
     """A control: the load as NVML sampled it, instead of averaged a second time through the gauge."""
     loads = (r for frame in recordings.frames(name) for r in frame.records if isinstance(r, LoadSamples))
-    pending = deque(sample for record in loads for sample in record.device)
+    return _with_load([sample for record in loads for sample in record.device], frames)
+
+
+def _with_load(samples, frames):
+    pending = deque(samples)
 
     def swapped(record, t_ns):
         if not (isinstance(record, LoadSamples) and record.device):

@@ -43,7 +43,7 @@ def test_real_schedules_give_the_desktops_verdicts_and_nearly_its_accuracy(socke
         assert (report.verdict, report.gpus[0].gaps) == (recordings.truth(name)["verdict"], []), name
         if name in jetsons.WITH_LOADS:
             desktop += jetsons.errors(name, recordings.frames(name))
-            jetson += jetsons.errors(name, frames)
+            jetson += jetsons.errors(name, frames, report)
             control += jetsons.errors(name, jetsons.with_recorded_load(name, frames))
     assert (mean(control), max(control)) == pytest.approx((mean(desktop), max(desktop)), abs=0.1)
     # The stand-in's gauge repeats NVML's samples, whose periods are not ours: the load is blurred twice.
@@ -65,6 +65,12 @@ def test_a_lone_job_is_exclusive_and_a_brief_visit_is_caught(run, release, linge
 @pytest.mark.parametrize("mix", jetsons.MIXES, ids=str)
 def test_the_reason_for_a_stop_tells_work_from_lingering(socket, mix):
     assert max(jetsons.mix_errors(mix, socket, linger_ns=800_000, averaged=1)) < 3
+
+
+@pytest.mark.parametrize("linger_ns", [800_000, FOREVER])
+def test_a_gauge_that_averages_costs_no_accuracy(socket, linger_ns):
+    exact, averaged = (jetsons.mix_errors([(20, 0), (2, 10)], socket, linger_ns, each) for each in (None, 17))
+    assert max(averaged) < max(exact) + 0.5
 
 
 def test_exclusive_needs_a_selftest_and_every_report_says_why(run):
