@@ -77,11 +77,12 @@ def test_real_device_trees():
 
 def test_rows_of_one_process_add_up_whatever_its_name():
     rows = b"user  Web Content 2  70  10K\nuser  Web Content 2  70  5K\nuser   71 1K\nkernel nvhost 0 9K\n"
+    rows += b"user two\nlines 71 0K\n"
     assert nvmap.parse(HEADER + rows).holders == (Holder(70, (), 15 * 1024), Holder(71, (), 1024))
 
 
 @pytest.mark.parametrize(
-    "table", [b"", b"\xff\xfe", HEADER + b"user a 1 12", HEADER + b"user a b 12K", HEADER + b"user a\nb 1 2K"]
+    "table", [b"", b"\xff\xfe", HEADER + b"user a 1 12", HEADER + b"user a b 12K", HEADER + b"user a 1 1K\nb"]
 )
 def test_a_table_that_we_cannot_read_is_not_an_empty_one(table):
     with pytest.raises(ValueError, match=r"header|row|size"):

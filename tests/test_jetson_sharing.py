@@ -134,6 +134,17 @@ def test_a_holder_that_ends_is_a_gap_and_root_takes_over(socket, uid):
     assert not (shared.jetson.deadlocked or shared.jetson.reader.is_held or os.path.exists(socket))
 
 
+def test_a_follower_that_was_stopped_keeps_what_the_holder_said_before_it_ended(socket):
+    shared = Shared(scene(load(JOB), load(OTHER, from_s=1.0))[0], socket)
+    shared.join(uid=1000)
+    shared.step(12)
+    shared.jetson.now_ns += 600 * MS
+    list(shared.holder.poll(final=True))
+    shared.end_holder()
+    shared.step(2)
+    assert codes(shared.report()) >= {"other_process", "evidence_missing"}
+
+
 def test_only_what_the_driver_said_is_shared(socket):
     jetson = Jetson([Switch(T0 + MS, None, T0 + MS, Context(1, JOB))], [Client(JOB, "secret")])
     shared = Shared(jetson, socket)

@@ -76,6 +76,10 @@ class Jetson(World):
         """Times at which the driver's fetcher does not get to run."""
         self.mute = range(0)
         """Times at which the hardware records nothing, and nobody is told."""
+        self.stopped = range(0)
+        """Times at which our sources do not get to run."""
+        self.timer_step = 0, 0
+        """When the GPU's timer jumps, and by how many nanoseconds."""
         self.kernel_log: list[bytes] = []
         self.reader: Ring | None = None
         self.deadlocked = False
@@ -85,6 +89,8 @@ class Jetson(World):
             setattr(self, name, value)
 
     def ticks(self, t_ns: int) -> int:
+        step_at_ns, step_ns = self.timer_step
+        t_ns += step_ns * (t_ns >= step_at_ns)
         return (t_ns + 7 * SECOND) * self.timer_hz // 31_250_000 // 32 * 32
 
     def tasks(self) -> dict[int, Task]:

@@ -47,11 +47,12 @@ def play(
         turns += [(t, load) for t in range(17 * MS, duration_ns, 17 * MS)]
         for t_ns, runner in sorted(turns, key=lambda turn: turn[0]):
             jetson.now_ns = start_ns + t_ns
-            if frame := runner.poll():
+            if jetson.now_ns not in jetson.stopped and (frame := runner.poll()):
                 yield frame
         jetson.now_ns = start_ns + duration_ns
         if job:
             yield observer.frame(jetson.now_ns, [JobEnd(jetson.now_ns)])
+        jetson.now_ns = max(jetson.now_ns, jetson.stopped.stop)
         yield from (trace.poll(final=True), load.poll(final=True))
     yield observer.frame(jetson.now_ns, [read_clocks(clock)], last=True)
 
@@ -130,6 +131,8 @@ class Load(NamedTuple):
     period_ns: int
     from_ns: int
     until_ns: int
+    context: int = 0
+    """By default a pid always gets the same number, also when it is used again."""
 
 
 class Schedule(NamedTuple):
@@ -154,7 +157,7 @@ def schedule(
 
     def switch(stop_ns: int, incoming: Load | None) -> int:
         ack = nvgpu.ACK_CILP if resident in due and due[resident] <= stop_ns else nvgpu.ACK_WFI
-        outgoing, incoming = (load and Context(load.pid + 5000, load.pid) for load in (resident, incoming))
+        outgoing, incoming = (x and Context(x.context or x.pid + 5000, x.pid) for x in (resident, incoming))
         switches.append(Switch(stop_ns, outgoing, stop_ns + 40 * US, incoming, (ack,)))
         return stop_ns + 40 * US
 

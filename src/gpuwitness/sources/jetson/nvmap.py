@@ -4,6 +4,7 @@ Every user of the GPU is on this list, but so are camera and video daemons that 
 So a holder has no kind of context, and nothing may be concluded from its being listed.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from gpuwitness.units import MS, SECOND
 
 CLIENTS = "/sys/kernel/debug/nvmap/iovmm/clients"
 _MPS_SERVER = b"nvidia-cuda-mps"
+_ROW_END = re.compile(rb"(?<=\dK)\n")
 _TIMELY_NS = 500 * MS
 
 
@@ -29,12 +31,12 @@ class Clients(NamedTuple):
 
 
 def parse(table: bytes) -> Clients:
-    """Raises `ValueError`. A name may hold spaces, so rows are read from the right."""
-    header, *rows = table.rstrip(b"\n").split(b"\n")
+    """Raises `ValueError`. A name may hold spaces and line ends, so rows are read from the right."""
+    header, _, body = table.partition(b"\n")
     if header.split() != [b"CLIENT", b"PROCESS", b"PID", b"SIZE"]:
         raise ValueError(f"its header is {header[:60]!r}")
     sizes, total = Counter[int](), None
-    for row in rows:
+    for row in filter(bytes.strip, _ROW_END.split(body)):
         match row.split():
             case [b"total", size]:
                 total = _bytes(size)

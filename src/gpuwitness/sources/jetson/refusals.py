@@ -3,6 +3,7 @@
 import errno
 
 from gpuwitness.evidence.coverage import Unavailable
+from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.jetson import UUID
 
 GROUP = "gpuwitness"
@@ -37,6 +38,8 @@ class Refused(Exception):
     def __init__(self, refusal: Unavailable) -> None:
         super().__init__(refusal.cause)
         self.refusal = refusal
+        self.last_records: list[AnyRecord] = []
+        """What came before the end. It can still prove contention."""
 
 
 def trace(error: Exception) -> Unavailable:

@@ -48,10 +48,14 @@ class Subscription:
         """Waits for the holder to pass the present, since our own frame will vouch for all before it."""
         records: list[AnyRecord] = []
         t_ns, deadline = self._clock.now_ns(), time.monotonic() + PATIENCE_S
-        while self._vouched_ns < t_ns:
-            for frame in self._receive(deadline):
-                self._check(frame)
-                records += frame.records
+        try:
+            while self._vouched_ns < t_ns:
+                for frame in self._receive(deadline):
+                    self._check(frame)
+                    records += frame.records
+        except Refused as refused:
+            refused.last_records = records
+            raise
         return records
 
     def close(self) -> None:

@@ -85,6 +85,7 @@ class TraceSource:
         except Refused as refused:
             self.close()
             self._refusal, self._memory, self._tried_ns = refused.refusal, self._new_memory(), 0
+            yield from refused.last_records
             yield from (refused.refusal, refusals.census_too(refused.refusal), self._gap())
 
     def _wait(self, final: bool) -> Iterator[AnyRecord]:
