@@ -55,9 +55,13 @@ class Program:
     engine: str = "3D"
     packet_type: int = 0
     pid: int = 0
+    reopens: float | None = None
+    """When it closes the GPU and opens it again at once, as across `exec`."""
+    forked_from: "Program | None" = None
+    """It has that one's descriptor, and so keeps that one's objects alive."""
 
     def is_alive(self, t_ns):
-        return ns(max(self.opens - 0.05, min(self.opens, 0))) <= t_ns < ns(self.ends)
+        return ns(max(self.opens - 0.05 * self.uses_gpu, min(self.opens, 0))) <= t_ns < ns(self.ends)
 
 
 @dataclass
@@ -76,6 +80,13 @@ class Machine:
     hangs: float = NEVER
     trace_stalls: float = NEVER
     drift: float = 0.0
+    step: tuple = (NEVER, 0.0)
+    """When Windows' clock jumps against ours, and by how much."""
+    stopped: tuple = (NEVER, NEVER)
+    """From when to when our sources do not get to run."""
+    counter_prefix: str = "pid"
+    counter_lead: float = 0.0
+    """How much too late the counters' stamps look, as they do if the clocks' offset is a little off."""
     selftest: str | None = "traced"
     extra: list = field(default_factory=list)
     """(seconds, event)."""
@@ -99,25 +110,37 @@ class Machine:
             "windows": HostSource(self, self),
         }
         runners = {name: Runner(name, source, self) for name, source in sources.items()}
-        frames += [runner.open() for runner in runners.values()]
+        frames += [runner.open() for runner in reversed(runners.values())]  # Windows can take seconds
+        self.t_ns = max(self.t_ns, ns(-0.02))
+        frames.append(runners["distro"].poll())
         self.t_ns = start_ns = max(self.t_ns, ns(0))
         job = Job(start_ns, ("job",), (self._key(_KEEPER, BEFORE),)), JobScope((JOB_CONTAINER,))
         frames.append(observer.frame(start_ns, job))
         due = dict.fromkeys(runners, start_ns)
         while (t_ns := min(due.values())) < ns(self.length):
             name = min(due, key=due.get)
+            if ns(self.stopped[0]) <= t_ns < ns(self.stopped[1]):
+                due[name] = ns(self.stopped[1])
+                continue
             self.t_ns = max(self.t_ns, t_ns)
             due[name] = self.t_ns + sources[name].period_ns
-            try:
-                frames.append(runners[name].poll())
-            except SystemExit as death:
-                frames.append(observer.frame(self.t_ns, [SourceFailed(name, f"crashed: {death}")]))
+            frames.append(self._poll(runners, name, observer))
+            if name not in runners:
                 del due[name]
         self.t_ns = max(self.t_ns, ns(self.length))
         frames.append(observer.frame(self.t_ns, [JobEnd(self.t_ns, 0)]))
-        frames += [runners[name].poll(final=True) for name in due]
+        if self.stopped[0] < self.length:
+            self.t_ns = max(self.t_ns, ns(self.stopped[1]))
+        frames += [self._poll(runners, name, observer, final=True) for name in list(runners)]
         frames.append(observer.frame(self.t_ns, [], last=True))
         return Decoder().feed(b"".join(encode(frame) for frame in frames if frame))
+
+    def _poll(self, runners, name, observer, final=False):
+        try:
+            return runners[name].poll(final)
+        except SystemExit as death:
+            del runners[name]
+            return observer.frame(self.t_ns, [SourceFailed(name, f"crashed: {death}")])
 
     def report(self, **rules):
         return build_report(Analysis.of(self.frames()), Rules(**rules))
@@ -144,7 +167,7 @@ class Machine:
             return [pid]
         if program.where == "docker-ce":
             raise PermissionError(path)
-        return ["3"] if program.uses_gpu and self.t_ns >= ns(program.opens) else []
+        return ["3"] if program.forked_from or (program.uses_gpu and self.t_ns >= ns(program.opens)) else []
 
     def readlink(self, path):
         return {"/proc/self": "40"}.get(path, "/dev/dxg" if "/fd/" in path else "")
@@ -155,8 +178,10 @@ class Machine:
         if program is None:
             raise FileNotFoundError(path)
         parent, ticks = _KEEPER if program.where == "job" else 0, self._key(pid, program.opens)[1]
+        if (forebear := program.forked_from) and forebear.is_alive(self.t_ns):
+            parent = forebear.pid - 700
         return {
-            "stat": f"{pid} ({program.name}) S {parent}{' 0' * 17} {ticks}",
+            "stat": f"{pid} ({program.name}) S {parent} 0 0 0 0 {0x40 if forebear else 0}{' 0' * 12} {ticks}",
             "status": "Uid:\t1000\t1000",
             "cmdline": f"{program.name}\0",
             "comm": f"{program.name}\n",
@@ -215,7 +240,8 @@ class Machine:
                 self._say(messages.Event, raw.id, 1 if old else raw.version, raw.payload, t_ns=t_ns)
         if command == "stop" or self.t_ns - self._counted_ns >= SECOND:
             self._counted_ns = self.t_ns
-            self._say(messages.Counters, self.counter_error, list(self._instances()))
+            t_ns = self.t_ns + round(self.counter_lead * SECOND)
+            self._say(messages.Counters, self.counter_error, list(self._instances()), t_ns=t_ns)
         names = {p.pid: p.name for p in self.programs if p.where == "windows" and p.is_alive(self.t_ns)}
         self._say(messages.Names, names | {VMWP: "vmwp", VMWP + 4: "vmwp"})
         self._say(messages.Tally, *self.loses[1:] if self.t_ns >= ns(self.loses[0]) else ())
@@ -229,7 +255,9 @@ class Machine:
         self.is_tracing = False
 
     def _say(self, kind, *fields, t_ns=None):
-        qpc = (_BOOTED_NS + round((t_ns or self.t_ns) * (1 + self.drift))) // 100
+        t_ns = t_ns or self.t_ns
+        stepped_ns = round(self.step[1] * SECOND) * (t_ns >= ns(self.step[0]))
+        qpc = (_BOOTED_NS + round(t_ns * (1 + self.drift)) + stepped_ns) // 100
         self._lines.append(msgspec.json.encode(kind(next(self._sequence), qpc, *fields)))
 
     def _script(self):
@@ -245,7 +273,11 @@ class Machine:
             for start, end in p.work if p.traced else ():
                 for t_ns, raws in zip((ns(start), ns(end)), user.packet(p.packet_type), strict=True):
                     yield from ((t_ns, raw) for raw in raws if t_ns >= self.t_ns)
-            yield from ((ns(p.ends), raw) for raw in user.objects("stop"))
+            if p.reopens:
+                yield from ((ns(p.reopens), raw) for raw in user.objects("stop"))
+                yield from ((ns(p.reopens + 0.001), raw) for raw in user.objects("start"))
+            closes = max(each.ends for each in self.programs if each is p or each.forked_from is p)
+            yield from ((ns(closes), raw) for raw in user.objects("stop"))
         yield from ((self.t_ns, raw) for raw in synthetic.adapter_rundown())
 
     def _instances(self):
@@ -256,7 +288,5 @@ class Machine:
             if ran_ns and p.is_alive(self.t_ns) and not p.packet_type:
                 pid = {"windows": p.pid, "vm": VMWP + 4}.get(p.where, VMWP)
                 luid = f"0x{p.luid >> 32:08X}_0x{p.luid & 0xFFFFFFFF:08X}"
-                yield (
-                    f"pid_{pid}_luid_{luid}_phys_0_eng_{NODES[p.engine][0]}_engtype_{p.engine}",
-                    ran_ns // 100,
-                )
+                engine = f"eng_{NODES[p.engine][0]}_engtype_{p.engine}"
+                yield f"{self.counter_prefix}_{pid}_luid_{luid}_phys_0_{engine}", ran_ns // 100

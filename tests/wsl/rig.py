@@ -11,9 +11,11 @@ from pathlib import Path
 from gpuwitness.sources.source import SourceSpec
 from gpuwitness.sources.system import Files
 from gpuwitness.sources.wsl import DEVICE
+from gpuwitness.sources.wsl import distro as distro_source
 from gpuwitness.sources.wsl.distro import DistroSource
 from gpuwitness.sources.wsl.host import HostSource
 from gpuwitness.sources.wsl.interop import Interop
+from gpuwitness.units import FOREVER
 from tests.wsl import synthetic
 
 
@@ -75,6 +77,7 @@ def windows(folder):
 
 
 def distro(folder):
+    distro_source._LATE_NS = FOREVER  # a busy machine may keep this process waiting
     return DistroSource(files=_Files(folder))
 
 

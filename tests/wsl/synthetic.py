@@ -49,7 +49,8 @@ class User:
         if self.vm is None:
             return event(getattr(events.HOST_PROCESS, phase), DxgProcess=self._process, ProcessId=self.pid)
         numbers = {"ProcessId": VMWP, "ProcessIdInVm": self.pid, "DxgVirtualMachine": self.vm}
-        return event(getattr(events.GUEST_PROCESS, phase), self.name, DxgProcess=self._process, **numbers)
+        name = self.name.encode()[:15].decode("latin-1")  # the guest's kernel widens each byte
+        return event(getattr(events.GUEST_PROCESS, phase), name, DxgProcess=self._process, **numbers)
 
     def objects(self, phase):
         """Parents first at the start, and children first otherwise, as a rundown may have them."""

@@ -32,7 +32,7 @@ def schema_events(windows):
         payload, values = b"", {}
         for index, (kind, name) in enumerate(re.findall(r"(\w+) (\w+)[,)]", row["event(fields)"]), 1):
             if kind == "UnicodeString":
-                payload += "pt_main_thréad\0".encode("utf-16-le")
+                payload += "训练.exe\0".encode("utf-16-le")
             elif kind == "UInt8":
                 payload += b"\xee" * values["ConfigSpaceSize"]
             else:
@@ -47,7 +47,14 @@ def test_every_event_decodes_by_windows_11s_schema():
     for event, values in found:
         fields = events.decode(event)
         assert fields.numbers and fields.numbers.items() <= values.items()
-        assert fields.text == ("pt_main_thréad" if event.id in events.GUEST_PROCESS else "")
+        assert fields.text == ("训练.exe" if event.id in events.GUEST_PROCESS else "")
+
+
+@pytest.mark.parametrize("code", ["B", "b"], ids=["unsigned char", "signed char"])
+def test_a_linux_guests_name_is_utf_8_with_each_byte_widened(code):
+    widened = struct.pack("<5h", *struct.unpack(f"5{code}", "café".encode()))
+    payload = bytes(48) + widened + bytes(2)
+    assert events.decode(Event(0, 0, events.GUEST_PROCESS.start, 0, payload)).text == "café"
 
 
 def test_windows_10s_devices_are_refused_and_not_misread():

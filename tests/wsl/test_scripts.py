@@ -136,7 +136,8 @@ def test_a_crashed_observers_trace_is_stopped_and_a_live_ones_is_not(world):
     (pid,) = set(world.sessions().values()) - set(kept.values())
     os.kill(int(pid), signal.SIGKILL)
     with pytest.raises(SystemExit, match="the observer on Windows ended"):
-        list(doomed.poll(final=False))
+        for _ in range(2):  # the first hands over what it still holds
+            list(doomed.poll(final=False))
     doomed.close()
     assert len(world.sessions()) == 2
     assert try_observer(world) == (None, None)

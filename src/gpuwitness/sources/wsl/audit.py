@@ -55,6 +55,8 @@ class Audit:
         self._worked_ns = {key: t for key, t in self._worked_ns.items() if t > until_ns - 60 * SECOND}
 
     def _untraced(self, gpu: str, growth: Growth) -> Iterator[Gap]:
+        if not growth.is_legible:
+            yield Gap(gpu, "evidence_missing", growth.start_ns, growth.end_ns, "Windows counter")
         for pid, busy_ns in growth.busy_ns.items():
             name = self._directory.name(pid, growth.end_ns)
             worked_ns = self._worked_ns.get((gpu, _ANY_VM if name == VM_WORKER else pid), 0)

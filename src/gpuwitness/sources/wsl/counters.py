@@ -96,10 +96,11 @@ class Sampler:
         self._clients: dict[int, Client] = {}
 
     def records(self, growth: Growth) -> Iterator[AnyRecord]:
+        yield from (replaced := self._take_replaced(growth))
         yield from self._meet(growth)
         clients, period = self._clients, (growth.start_ns, growth.end_ns)
         # What a VM's counter takes with it is the VM's in any case, and each job's counter ends that way.
-        lost_someone = any(not clients[pid].encloses_us for pid in growth.cut_short)
+        lost_someone = replaced or any(not clients[pid].encloses_us for pid in growth.cut_short)
         if lost_someone or not growth.is_legible or growth.end_ns - growth.start_ns > _LATE_NS:
             yield Gap(self._gpu, "evidence_missing", *period, "Windows counter")
         yield Census(self._gpu, growth.end_ns, tuple(Holder(c.number, (), None) for c in clients.values()))
@@ -107,6 +108,14 @@ class Sampler:
         yield RunningTime(self._gpu, *period, busy_ns, tuple(clients[pid].number for pid in growth.cut_short))
         for pid in [pid for pid, c in clients.items() if not (pid in growth.busy_ns or c.encloses_us)]:
             yield replace(clients.pop(pid), end_ns=growth.end_ns)
+
+    def _take_replaced(self, growth: Growth) -> list[Client]:
+        """Those whose pid now has another name. Their last work would pass for their successor's."""
+        known = (self._clients[pid] for pid in growth.busy_ns if pid in self._clients)
+        gone = [
+            c for c in known if c.name and self._directory.name(c.pid, growth.end_ns) not in (c.name, None)
+        ]
+        return [replace(self._clients.pop(client.pid), end_ns=growth.end_ns) for client in gone]
 
     def _meet(self, growth: Growth) -> Iterator[AnyRecord]:
         known = dict(self._clients)

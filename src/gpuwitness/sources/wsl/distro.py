@@ -3,13 +3,18 @@
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
+from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.identities import Identities
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
 from gpuwitness.sources.wsl import DEVICE
+from gpuwitness.sources.wsl.heirs import Heirs
 from gpuwitness.sources.wsl.sightings import Glimpse, Lookout
 from gpuwitness.units import MS, SECOND
+
+_LATE_NS = 500 * MS
+"""In a longer pause a process of the job could compute and go unseen, and would pass for a stranger."""
 
 
 class DistroSource:
@@ -24,33 +29,41 @@ class DistroSource:
         self._identities = Identities(self._procfs, self._clock, DEVICE)
         self._elders: set[int] = set()
         self._old, self._young = Lookout(), Lookout(self._clock.now_ns())
-        self._swept_ns = 0
+        self._heirs = Heirs(self._procfs, self._files)
+        self._swept_ns = self._polled_ns = 0
 
     def open(self) -> Iterator[AnyRecord]:
-        self._elders = set(self._procfs.pids())
+        self._elders, self._polled_ns = set(self._procfs.pids()), self._clock.now_ns()
         return self.poll(final=True)
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
-        pids = set(self._procfs.pids())
+        t_ns, pids = self._clock.now_ns(), set(self._procfs.pids())
+        if t_ns - self._polled_ns > _LATE_NS + self.period_ns:
+            yield Gap(None, "evidence_missing", self._polled_ns, t_ns, "distro")
+        sweep = final or t_ns - self._swept_ns >= SECOND or not self._elders <= pids
         self._elders &= pids
-        sweep = final or self._clock.now_ns() - self._swept_ns >= SECOND
-        yield from self._look(self._young, pids - self._elders, sweep)
+        self._polled_ns = t_ns
+        young = self._heirs.with_forebears(self._glimpse(self._young, pids - self._elders, sweep))
+        yield from self._report(self._young, t_ns, young)
         if sweep:
             self._swept_ns = self._clock.now_ns()
-            yield from self._look(self._old, self._elders, sweep)
+            yield from self._report(self._old, self._swept_ns, self._glimpse(self._old, self._elders, sweep))
         yield from self._identities.recheck(final)
 
     def close(self) -> None:
         """Nothing is held open."""
 
-    def _look(self, lookout: Lookout, pids: set[int], sweep: bool) -> Iterator[AnyRecord]:
-        before_ns, seen = self._clock.now_ns(), dict[Hashable, Glimpse]()
+    def _glimpse(self, lookout: Lookout, pids: set[int], sweep: bool) -> dict[Hashable, Glimpse]:
+        seen = dict[Hashable, Glimpse]()
         for pid in sorted(pids):
             holds = self._procfs.has_open(pid, DEVICE)
             if (holds or (holds is None and self._is_running(pid))) and (stat := self._procfs.stat(pid)):
                 key = pid, stat.start_ticks
                 threads = self._thread_names(pid) if sweep or (key, holds) not in lookout else set()
                 seen[key, holds] = Glimpse(pid, frozenset({stat.name, *threads}), bool(holds), key)
+        return seen
+
+    def _report(self, lookout: Lookout, before_ns: int, seen: dict[Hashable, Glimpse]) -> Iterator[AnyRecord]:
         sightings = list(lookout.look(before_ns, self._clock.now_ns(), seen))
         yield from self._identities.describe(each.pid for each in sightings if each.gone_ns is None)
         yield from sightings

@@ -17,7 +17,7 @@ _PATIENCE_NS = SECOND
 class DockerSource:
     """It says nothing where Docker is absent, or runs in this distro and so shows in `/proc`.
 
-    Each poll asks about the containers that started after us, and about one of the older ones in turn.
+    Each poll asks about the containers that have a process younger than we, and about one other in turn.
     """
 
     def __init__(
@@ -25,8 +25,8 @@ class DockerSource:
     ) -> None:
         self.period_ns = period_ns
         self._interop, self._clock = interop or Interop(), clock or Clock()
-        self._young: dict[str, Lookout] = {}
-        self._old: dict[str, Lookout] = {}
+        self._lookouts: dict[str, Lookout] = {}
+        """The one that has waited longest for a look comes first."""
         self._listed_ns: int | None = None
 
     def open(self) -> Iterator[AnyRecord]:
@@ -35,28 +35,30 @@ class DockerSource:
         )
         t_ns = self._clock.now_ns()
         if "Docker Desktop" in (system or "") and (running := self._running()) is not None:
-            self._old, self._listed_ns = {container: Lookout() for container in running}, t_ns
+            self._lookouts, self._listed_ns = {container: Lookout() for container in running}, t_ns
         return iter(())
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
         t_ns = self._clock.now_ns()
         if self._listed_ns is None or (running := self._running()) is None:
             return
-        for lookouts in (self._young, self._old):
-            for container in [container for container in lookouts if container not in running]:
-                yield from lookouts.pop(container).look(t_ns, self._clock.now_ns(), {})
-        for container in running:
-            if container not in self._old:
-                lookout = self._young.setdefault(container, Lookout(self._listed_ns))
-                yield from () if final else self._top(container, lookout)
-        if self._old and not final:
-            container = next(iter(self._old))
-            self._old[container] = self._old.pop(container)
-            yield from self._top(container, self._old[container])
+        lookouts = self._lookouts
+        for container in [container for container in lookouts if container not in running]:
+            yield from lookouts.pop(container).look(t_ns, self._clock.now_ns(), {})
+        for container in self._due(running, final):
+            lookouts[container] = lookouts.pop(container, Lookout(self._listed_ns))
+            yield from self._top(container, lookouts[container])
         self._listed_ns = t_ns
 
     def close(self) -> None:
         """Nothing is held open."""
+
+    def _due(self, running: list[str], final: bool) -> list[str]:
+        """At the end, all that matters is whether a process of the job has gone."""
+        busy = [container for container, lookout in self._lookouts.items() if lookout.has_newcomers]
+        quiet = [container for container in self._lookouts if container not in busy]
+        new = [container for container in running if container not in self._lookouts]
+        return busy if final else [*new, *busy, *quiet[:1]]
 
     def _running(self) -> list[str] | None:
         ids = self._interop.ask("docker", "ps", "--quiet", "--no-trunc", timeout_ns=_PATIENCE_NS)

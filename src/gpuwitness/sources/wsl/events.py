@@ -74,5 +74,11 @@ def decode(event: Event) -> Fields:
             (numbers["AdapterLuid"],) = _AFTER_CONFIG_SPACE.unpack_from(event.payload, offset)
     except struct.error as error:
         raise Undecodable(f"event {event.id} is too short") from error
-    text = event.payload[layout.packing.size :].decode("utf-16-le", "replace") if layout.ends_in_text else ""
-    return Fields(numbers, text.partition("\0")[0])
+    return Fields(numbers, _name(event.payload[layout.packing.size :]) if layout.ends_in_text else "")
+
+
+def _name(field: bytes) -> str:
+    """A Linux guest widens each byte of its UTF-8 to 16 bits, and with its sign where `char` has one."""
+    text = field.decode("utf-16-le", "replace").partition("\0")[0]
+    low, high = field[: 2 * len(text) : 2], field[1 : 2 * len(text) : 2]
+    return text if high.strip(b"\0\xff") else low.decode(errors="replace")

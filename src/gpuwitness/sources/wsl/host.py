@@ -21,7 +21,9 @@ from gpuwitness.units import MS, SECOND, US, format_duration
 
 BACKEND = "WSL2"
 _BLIND_TO = "copy", "video"
-_START_NS, _PROBE_NS, _ANSWER_NS, _JUMP_NS = 20 * SECOND, 4 * SECOND, 5 * SECOND, SECOND // 2
+_START_NS, _PROBE_NS, _ANSWER_NS = 20 * SECOND, 4 * SECOND, 5 * SECOND
+_JUMP_NS = 50 * MS
+"""Less than the slack with which clients are matched to our processes, which would hide a larger jump."""
 _UNTRIED = Caveat(
     "untried_backend",
     f"The {BACKEND} backend has never been run on real hardware by this project.",
@@ -52,6 +54,9 @@ class HostSource:
         self._samplers: dict[str, Sampler] = {}
         self._has_counters = True
         self._tally, self._ticked_ns = Tally(0, 0), self._clock.now_ns()
+        self._counted_ns = 0
+        """When the counters were last read. The clocks' error can put that in our future."""
+        self._failure: str | None = None
 
     def open(self) -> Iterator[AnyRecord]:
         yield from (records := list(self._start()))
@@ -73,25 +78,44 @@ class HostSource:
             yield from self._refuse(None, refusals.no_observer(str(error)))
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
+        if self._failure:
+            raise SystemExit(self._failure)
         if not (link := self._link):
             return
-        token = self._probe() if final and self._tracer else None
         try:
-            yield from self._tick(link, final)
+            yield from self._finish(link) if final else self._follow(link)
         except LinkError as error:
-            raise SystemExit(str(error)) from error
-        if tracer := self._tracer:
-            now_ns = self._clock.now_ns()
-            yield from tracer.settle(now_ns if final else self._ticked_ns - DELAY_NS)
-            if token and not tracer.has_seen(token):
-                yield Gap(
-                    None, "trace_stalled", 0, now_ns, "it does not show the probe that we made at the end"
-                )
+            self._failure = str(error)
+            yield from self._salvage()
+            if final:  # otherwise the next poll ends us, and the observer says why
+                yield from self._refuse(None, refusals.observer_lost(self._failure))
 
     def close(self) -> None:
         if self._link:
             self._link.close()
         self._link = None
+
+    def _follow(self, link: Link) -> Iterator[AnyRecord]:
+        yield from self._tick(link)
+        if self._tracer:
+            yield from self._tracer.settle(self._ticked_ns - DELAY_NS)
+
+    def _finish(self, link: Link) -> Iterator[AnyRecord]:
+        token = self._probe() if self._tracer else ""
+        yield from self._tick(link, last=True)
+        if self._tracer:
+            end_ns = max(self._clock.now_ns(), self._counted_ns)
+            yield from self._tracer.settle(end_ns)
+            if not self._tracer.has_seen(token):
+                yield Gap(
+                    None, "trace_stalled", 0, end_ns, "it does not show the probe that we made at the end"
+                )
+
+    def _salvage(self) -> Iterator[AnyRecord]:
+        """The events that were held back can still prove contention."""
+        if self._tracer:
+            yield from self._tracer.settle(self._ticked_ns)
+        yield Gap(None, "evidence_missing", self._ticked_ns - DELAY_NS, self._clock.now_ns(), "windows")
 
     def _describe(self, cards: list[adapters.Card]) -> Iterator[AnyRecord]:
         yield DisplayList(DISPLAY_NAMES)
@@ -143,9 +167,9 @@ class HostSource:
         return token
 
     def _tick(self, link: Link, last: bool = False) -> Iterator[AnyRecord]:
-        before, before_ns, self._ticked_ns = self._tally, self._ticked_ns, self._clock.now_ns()
+        before, before_ns, sent_ns = self._tally, self._ticked_ns, self._clock.now_ns()
         tally = self._tally = link.tick(_ANSWER_NS, last)
-        now_ns = self._clock.now_ns()
+        self._ticked_ns, now_ns = sent_ns, self._clock.now_ns()
         if link.jumped_ns > _JUMP_NS:
             detail = f"Windows' clock moved by {format_duration(link.jumped_ns)} against ours"
             yield Gap(None, "clock_jump", before_ns - DELAY_NS, now_ns, detail)
@@ -156,7 +180,8 @@ class HostSource:
         readings, link.inbox = link.inbox, []
         for reading in readings:
             assert isinstance(reading, Counters)
-            yield from self._count(reading, link.local_ns(reading.qpc))
+            self._counted_ns = link.local_ns(reading.qpc)
+            yield from self._count(reading, self._counted_ns)
 
     def _take_events(self, link: Link) -> None:
         """Leaves only the counters in the inbox."""

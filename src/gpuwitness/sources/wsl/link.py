@@ -9,9 +9,11 @@ from gpuwitness.sources.system import Clock
 from gpuwitness.sources.wsl import events, messages
 from gpuwitness.sources.wsl.interop import Interop
 from gpuwitness.sources.wsl.messages import AnyMessage, Hello, Tally
-from gpuwitness.units import SECOND, format_duration
+from gpuwitness.units import FOREVER, MS, SECOND, format_duration
 
 OBSERVER_FILES = "Layouts", "Win32", "Trace", "Readings", "Observer"
+_PROMPT_NS = 20 * MS
+"""A slower answer could hide a jump of the clock, so the next is compared with an earlier one."""
 _M = TypeVar("_M", bound=messages.Message)
 
 
@@ -25,12 +27,13 @@ class Link:
     def __init__(self, interop: Interop, clock: Clock) -> None:
         self.inbox: list[AnyMessage] = []
         self.jumped_ns = 0
-        """By how much the last tick moved the clock."""
+        """The least by which Windows' clock has moved against ours at the last tick."""
         self._clock = clock
         self._program = interop.start("Observer", OBSERVER_FILES, [str(id) for id in events.IDS])
         self._lines: deque[bytes] = deque()
         self._due, self._frequency, self._complaint = 0, 1, ""
         self._offset_ns: int | None = None
+        self._offset_range_ns = -FOREVER, FOREVER
 
     def greet(self, timeout_ns: int) -> Hello:
         hello = self._await(Hello, timeout_ns)
@@ -45,7 +48,10 @@ class Link:
         low, high = sent_ns - theirs_ns, self._clock.now_ns() - theirs_ns
         before = low if self._offset_ns is None else self._offset_ns
         self._offset_ns = min(max(before, low), high)
-        self.jumped_ns = abs(self._offset_ns - before)
+        was_low, was_high = self._offset_range_ns
+        self.jumped_ns = max(low - was_high, was_low - high, 0)
+        if self.jumped_ns or high - low < max(was_high - was_low, _PROMPT_NS):
+            self._offset_range_ns = low, high
         return self._await(Tally, sent_ns + timeout_ns - self._clock.now_ns())
 
     def stop_trace(self) -> None:

@@ -39,3 +39,9 @@ class Directory:
             return "System"
         name = next((names for listed_ns, names in self._lists if listed_ns >= t_ns), {}).get(pid)
         return f"{name.lower()}.exe" if name else None
+
+    def may_name_successor(self, pid: int, start_ns: int, end_ns: int) -> bool:
+        """For a process that was alive in that period: whether it fell between two lists that disagree."""
+        before = [names.get(pid) for listed_ns, names in self._lists if listed_ns < start_ns]
+        after = [names.get(pid) for listed_ns, names in self._lists if listed_ns > end_ns]
+        return len(before) + len(after) == len(self._lists) and before[-1:] != after[:1]

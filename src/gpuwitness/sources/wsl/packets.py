@@ -30,6 +30,7 @@ class _Flight:
     route: Route
     since_ns: int | None
     """None once the hardware is done with it."""
+    is_dispatched: bool = False
 
 
 class Packets:
@@ -51,7 +52,10 @@ class Packets:
         if numbers["PacketType"] in _NOT_WORK if is_queues else not sequence:
             return
         if event_id in (events.QUEUED, events.DISPATCHED):
-            self._flights[handle][sequence] = _Flight(self._objects.route(handle), t_ns)
+            if (earlier := self._flights[handle].get(sequence)) and earlier.is_dispatched:
+                self._cut(handle, earlier, t_ns)  # it was preempted, and we were not told when
+            is_dispatched = event_id == events.DISPATCHED
+            self._flights[handle][sequence] = _Flight(self._objects.route(handle), t_ns, is_dispatched)
             return
         if sequence not in self._flights[handle]:  # it was submitted before the trace began
             since_ns = self._known_since_ns.get(handle, 0)

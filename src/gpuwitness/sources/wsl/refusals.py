@@ -38,6 +38,10 @@ def no_observer(cause: str) -> Refusal:
     return Refusal(cause, "Check that `powershell.exe -Command 'Add-Type \"class A {}\"'` is allowed to run.")
 
 
+def observer_lost(cause: str) -> Refusal:
+    return Refusal(cause, "Try again. If it recurs, send us `gpuwitness doctor --bundle FILE`.")
+
+
 def no_probe(error: OSError) -> Refusal:
     return Refusal(f"we cannot open {error.filename} ({error.strerror})", "Run `wsl --update`.")
 

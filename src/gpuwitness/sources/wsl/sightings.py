@@ -26,6 +26,12 @@ class Lookout:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._open
 
+    @property
+    def has_newcomers(self) -> bool:
+        """Whether the processes that are there now, seen yet or not, include one that came after us."""
+        is_unexplored = self._looked_ns is not None and not self._open
+        return is_unexplored or any(sighting.absent_ns is not None for sighting in self._open.values())
+
     def look(self, before_ns: int, after_ns: int, seen: Mapping[Hashable, Glimpse]) -> Iterator[Sighting]:
         """What has changed. The look itself took from `before_ns` to `after_ns`."""
         for key in [key for key in self._open if key not in seen]:

@@ -121,13 +121,19 @@ class Tracer:
     def _apply_process(self, event_id: int, fields: Fields, t_ns: int) -> None:
         """Our VM's processes are all named, since one that only opened the device may be the job's, too."""
         if event_id in (events.HOST_PROCESS.stop, events.GUEST_PROCESS.stop):
-            if (owner := self._objects.remove_process(fields)) and owner.number:
-                self._records.append(self._client(owner, t_ns))
+            if owner := self._objects.remove_process(fields):
+                self._part_with(owner, t_ns)
         elif (owner := self._objects.add_process(event_id, fields, t_ns)) and owner.vm == self._our_vm:
             if owner.name not in self._probes:
                 self._number(owner)
         elif owner and not owner.vm:
             owner.name = self._directory.name(owner.windows_pid, t_ns)
+
+    def _part_with(self, owner: Owner, t_ns: int) -> None:
+        if not owner.vm and self._directory.may_name_successor(owner.windows_pid, owner.seen_ns, t_ns):
+            owner.name = None
+        if owner.number:
+            self._records.append(self._client(owner, t_ns))
 
     def _number(self, owner: Owner) -> int:
         if owner.number is None:
