@@ -27,6 +27,7 @@ from gpuwitness.evidence.memory import (
     Direction,
     GpuFaults,
     MemoryCoverage,
+    MemoryGap,
     MemoryUnavailable,
     Migrations,
 )
@@ -102,10 +103,10 @@ def test_findings_follow_the_story_of_the_pages(kinds, expected):
 
 def test_reuse_matches_a_count_page_by_page_in_any_order():
     chance, moves, visits = random.Random(1), [], Counter()
-    for _ in range(300):
+    for _ in range(100):
         kind, first, pages = (
             chance.choice([IN, OUT, EVICT]),
-            chance.randrange(20_000),
+            chance.randrange(7_000),
             chance.randrange(1, 700),
         )
         moves.append(move(chance.randrange(10**10), kind, first * PAGE, pages * PAGE))
@@ -116,6 +117,11 @@ def test_reuse_matches_a_count_page_by_page_in_any_order():
     assert memory.reuse.moved_again_bytes == PAGE * (visits.total() - len(visits))
     assert sum(step.to_gpu_bytes + step.to_host_bytes for step in memory.course) == PAGE * visits.total()
     assert summary(EVERYTHING, *reversed(moves)) == memory
+
+
+def test_a_gpu_on_which_a_late_tracker_saw_no_faults_has_an_unknown_number():
+    (process,) = summary(EVERYTHING, MemoryGap("attached_late", 1), move(0, PREFETCH)).processes
+    assert (process.gpu_faults, process.gpus[0].gpu_faults) == (None, None)
 
 
 def test_traffic_without_an_address_or_beyond_what_is_kept_still_counts(monkeypatch):

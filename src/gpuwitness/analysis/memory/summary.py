@@ -87,18 +87,18 @@ def _process(
     pid: int | None, name: str | None, ledger: MemoryLedger, collection: Collection
 ) -> ProcessPaging:
     """The counters have the last word: what they saw beyond the events is of unknown type or cause."""
+
+    def is_known(kind: MemoryKind, seen: object) -> bool:
+        return bool(seen) or (collection.has(kind, pid) and collection.is_whole(pid))
+
     account = ledger.accounts.get(pid or 0) or Account(Blocks(Allowance(0)))
-    gpus = [_gpu(uuid, gpu, collection.has("gpu_faults", pid)) for uuid, gpu in account.gpus.items()]
+    gpus = [_gpu(uuid, gpu, is_known("gpu_faults", gpu.faults.any())) for uuid, gpu in account.gpus.items()]
     cpu_faults = max(account.cpu_faults, account.counted["cpu_faults"])
     typed = _gpu_faults(GpuAccount(sum((gpu.faults for gpu in account.gpus.values()), GpuAccount().faults)))
     untyped = GpuFaults(max(account.counted["gpu_faults"] - typed.total, 0))
     gpu_faults = untyped if collection.counters_only else sums.add_gpu_faults([typed, untyped])
     migrations = [row for gpu in gpus for row in gpu.migrations]
     migrations = sums.add_migrations([*migrations, *_only_counted(account, migrations)])
-
-    def is_known(kind: MemoryKind, seen: object) -> bool:
-        return bool(seen) or (collection.has(kind, pid) and collection.is_whole(pid))
-
     return ProcessPaging(
         pid=pid or 0,
         name=name or account.name,
