@@ -54,3 +54,8 @@ def test_ldconfigs_warning_is_harmless():
 )
 def test_other_text_gets_no_advice(text):
     assert explain(text).findings == []
+
+
+def test_a_number_too_long_for_a_pid_is_none():
+    table = f"NVIDIA-SMI 550.1  Driver Version: 552.22\n|  0  N/A  N/A  {'9' * 5000}  C  /python  N/A  |"
+    assert any("0 processes" in each.message for each in explain(table).findings)

@@ -15,7 +15,7 @@ _WSL_VERSIONS = re.compile(
 _WSL_KERNEL = re.compile(r"(?<![\w.])\d+\.\d+\.\d[\d.-]{0,20}-microsoft[\w.+-]*\w|\b4\.4\.0-\d+-Microsoft")
 _INBOX_KERNEL = re.compile(r"[:\uff1a] *((?:4\.19|5\.4|5\.10)\.\d+(?:\.\d+)?) *$", re.MULTILINE)
 SMI_PROCESS = re.compile(
-    r"^(\| +\d+ +(?:\S+ +\S+ +)?(\d+) +[CGM+]+ +)(\S.{0,200}?)( +\S+ +\| *)$", re.MULTILINE
+    r"^(\| +\d+ +(?:\S+ +\S+ +)?(\d{1,10}) +[CGM+]+ +)(\S.{0,200}?)( +\S+ +\| *)$", re.MULTILINE
 )
 """A row of nvidia-smi's list: its beginning with the pid inside, the name, and its end."""
 

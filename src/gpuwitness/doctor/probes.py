@@ -1,15 +1,14 @@
 """Probes that may hang or crash, each in a process of its own: `python -m gpuwitness.doctor.probes NAME`."""
 
 import ctypes
-import os
 import struct
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 
+from gpuwitness.sources.faults.loans import copy_descriptor
 from gpuwitness.sources.system import Devices
 
-_SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 434, 438
 _ENUMERATE_ADAPTERS, _QUERY_STATISTICS, _CLOSE_ADAPTER = 0xC0104714, 0xC3284743, 0xC0044715
 _ADAPTER = struct.Struct("<I8s8x")
 """Handle and LUID."""
@@ -27,7 +26,7 @@ def borrowing() -> Iterator[str]:
     """Tries to borrow a child's file descriptor, as the count of page faults must."""
     command = [sys.executable, "-S", "-c", "import os; os.read(0, 1)"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
-        _syscall(_SYS_PIDFD_GETFD, _syscall(_SYS_PIDFD_OPEN, child.pid, 0), 0, 0)
+        copy_descriptor(child.pid, 0)
     yield "allowed"
 
 
@@ -49,13 +48,6 @@ def adapters(devices: Devices | None = None) -> Iterator[str]:
             yield f"refused ({error.strerror})"
         devices.ioctl(fd, _CLOSE_ADAPTER, bytearray(struct.pack("<I", handle)))
     devices.close(fd)
-
-
-def _syscall(*arguments: int) -> int:
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, arguments))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
 
 
 _PROBES: dict[str, Callable[[], Iterator[str]]] = {

@@ -60,6 +60,15 @@ def _syscall(*arguments: int) -> int:
     return result
 
 
+def copy_descriptor(pid: int, number: int) -> int:
+    """Our own descriptor for that process's open file. Raises `OSError`."""
+    pidfd = _syscall(_PIDFD_OPEN, pid, 0)
+    try:
+        return _syscall(_PIDFD_GETFD, pidfd, number, 0)
+    finally:
+        os.close(pidfd)
+
+
 class Lender:
     """The supervisor's end. Start its `source` with the others, and `feed` it the observer's frames."""
 
@@ -98,8 +107,7 @@ class Lender:
     def _lend(self, request: _Request) -> None:
         with ExitStack() as stack:
             try:
-                stack.callback(os.close, pidfd := _syscall(_PIDFD_OPEN, request.pid, 0))
-                stack.callback(os.close, fd := _syscall(_PIDFD_GETFD, pidfd, request.number, 0))
+                stack.callback(os.close, fd := copy_descriptor(request.pid, request.number))
                 fds, error = [fd], 0
             except OSError as refusal:
                 fds, error = [], refusal.errno or errno.EIO
