@@ -126,11 +126,12 @@ def test_a_process_of_the_job_that_comes_and_goes_while_we_are_stopped_leaves_a_
     assert codes(Machine(programs, stopped=(1.2, 2.0)).report()) == {"evidence_missing"}
 
 
-@pytest.mark.parametrize("step", [-60, -0.09, 0.09, 60])
+@pytest.mark.parametrize("step", [-60, -0.06, -0.03, 0.06, 60])
 def test_a_step_of_windows_clock_cannot_move_a_visit_out_of_the_window(step):
-    programs = [job(ends=2.99), Program("miner", "windows", work=[(2.95, 2.951)])]
-    report = Machine(programs, step=(2.995, step)).report()
-    assert report.verdict != "exclusive" and "clock_jump" in codes(report)
+    programs = [job(ends=2.99), Program("miner", "windows", work=[(2.98, 2.981)])]
+    report = Machine(programs, step=(2.995, step), stopped=(2.999, 3.1)).report()
+    assert report.verdict != "exclusive"
+    assert ("clock_jump" in codes(report)) == (abs(step) > 0.05)
 
 
 @pytest.mark.parametrize("trouble", [{"counter_lead": 0.005}, {"counter_prefix": "process"}], ids=str)

@@ -187,7 +187,7 @@ class HostSource:
         """Leaves only the counters in the inbox."""
         for message in link.inbox:
             if isinstance(message, Event) and self._tracer:
-                self._tracer.add(message, link.local_ns(message.qpc))
+                self._tracer.add(message, link.earliest_ns(message.qpc))
             elif isinstance(message, Names):
                 self._directory.add(link.local_ns(message.qpc), message.names)
         link.inbox = [message for message in link.inbox if isinstance(message, Counters)]

@@ -33,6 +33,7 @@ class Link:
         self._lines: deque[bytes] = deque()
         self._due, self._frequency, self._complaint = 0, 1, ""
         self._offset_ns: int | None = None
+        self._risen_ns = 0
         self._offset_range_ns = -FOREVER, FOREVER
 
     def greet(self, timeout_ns: int) -> Hello:
@@ -48,6 +49,7 @@ class Link:
         low, high = sent_ns - theirs_ns, self._clock.now_ns() - theirs_ns
         before = low if self._offset_ns is None else self._offset_ns
         self._offset_ns = min(max(before, low), high)
+        self._risen_ns = max(self._offset_ns - before, 0)
         was_low, was_high = self._offset_range_ns
         self.jumped_ns = max(low - was_high, was_low - high, 0)
         if self.jumped_ns or high - low < max(was_high - was_low, _PROMPT_NS):
@@ -60,6 +62,10 @@ class Link:
     def local_ns(self, qpc: int) -> int:
         assert self._offset_ns is not None
         return qpc * SECOND // self._frequency + self._offset_ns
+
+    def earliest_ns(self, qpc: int) -> int:
+        """For an event since the tick before. The offset of now could put it past the end of the job."""
+        return self.local_ns(qpc) - self._risen_ns
 
     def close(self) -> None:
         self._program.close()
