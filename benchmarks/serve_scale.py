@@ -22,7 +22,7 @@ from msgspec.structs import replace
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT), str(ROOT / "src")]
 
-from benchmarks.top_cost import cpu_ns
+from benchmarks._processes import cpu_ns
 from gpuwitness.evidence.processes import Exit, Process
 from gpuwitness.history.writer import HistoryWriter, Limits
 from gpuwitness.units import MS, SECOND
@@ -117,7 +117,9 @@ def excerpt_s(folder, hours):
         writer.feed(frame)
     writer.close()
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output = subprocess.check_output([*GPUWITNESS, "report", folder, "--from=-15m", "--to=-5m", "--json"])
+    output = subprocess.check_output(
+        [*GPUWITNESS, "report", folder, "--from=-15m", "--to=-5m", "--json"], stderr=subprocess.DEVNULL
+    )
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
     records = 2 * sum(row["stays"] for row in json.loads(output)["gpus"][0]["processes"])
     print(f"ten minutes ({records:,} records) out of {hours} h of history: {seconds:.2f} s, with start-up")
