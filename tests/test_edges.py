@@ -193,3 +193,89 @@ def test_outside_neighbour_that_starts_with_the_job_and_outlasts_it():
     report = report_of(frames(recording(stays, [(3, "compute", 150, 2850)], job=(3,), host=False)))
     assert codes(report) == {"other_process"}
     assert [(row.pid, row.driver_pid) for row in rows(report, "job")] == [(3, 7001)]
+
+
+def without_polls(raw, start_ms, end_ms):
+    return raw | {"polls": [p for p in raw["polls"] if not start_ms < (p["t_ns"] - START_NS) / MS < end_ms]}
+
+
+@pytest.mark.parametrize(("visit", "expected"), [([], set()), ([(OTHER, 900, 901)], {"window_unproven"})])
+def test_process_that_we_missed_may_have_opened_the_window(visit, expected):
+    stays = [(101, 200, 300), *visit, (JOB, 2000, 2800)]
+    raw = recording(stays, [(JOB, "compute", 1950, 2850), THERE_ALL_ALONG])
+    assert codes(report_of(frames(raw, {101: lambda _: None}))) == expected
+
+
+def test_process_that_the_census_missed_in_a_namespace_is_no_stranger():
+    stays = [(7001, 200, 1000), (7002, 1000.1, 1300), (7001, 1300.1, 2800)]
+    raw = without_polls(recording(stays, [(3, "compute", 150, 2850)], job=(3,), host=False), 900, 1600)
+    assert codes(report_of(frames(raw))) == {"identity_unproven"}
+
+
+def test_late_poll_does_not_prove_that_the_window_was_still_open():
+    raw = recording([(JOB, 200, 1000), (OTHER, 1500, None)], [(JOB, "compute", 150, 1050), THERE_ALL_ALONG])
+    assert report_of(frames(raw)).verdict == "exclusive"
+    assert codes(report_of(frames(without_polls(raw, 900, 1800)))) == {"window_unproven"}
+
+
+def test_late_poll_does_not_hide_a_newcomer_behind_the_display():
+    stays = [(JOB, 200, 995), (HIDDEN_PID, 995.1, 999), (JOB, 999.1, 1400), (HIDDEN_PID, 1400.1, None)]
+    holders = [(JOB, "compute", 150, 1401), DESKTOP, (300, "compute", 1550, None)]
+    raw = without_polls(recording(stays, holders, root=False), 1410, 1800)
+    assert codes(report_of(frames(raw))) == {"hidden_process"}
+
+
+def test_job_that_is_listed_late_is_still_matched_in_a_namespace():
+    raw = recording([(7001, 200, 2800)], [(3, "compute", 150, 2850)], job=(3,), host=False)
+    assert report_of(frames(without_polls(raw, 100, 900))).verdict == "exclusive"
+
+
+def test_outsider_that_was_done_before_the_job_came_is_no_rival_for_it():
+    raw = recording([(7002, 500, 700), (7001, 1000, 2800)], [(3, "compute", 950, 2850)], job=(3,), host=False)
+    assert report_of(frames(raw)).verdict == "exclusive"
+
+
+@pytest.mark.parametrize(
+    ("at_ms", "length_ms"),
+    [(1550, 0.07), (1800, 20), (1550, 900)],
+    ids=["too briefly for a new context", "only after it is gone", "long after it is gone"],
+)
+def test_process_that_is_killed_early_is_not_given_the_pid_of_an_outsider_who_ran(at_ms, length_ms):
+    holders = [(JOB, "compute", 150, 2850), (4, "compute", 1500, 1700)]
+    raw = recording(visited_by(7002, at_ms, length_ms), holders, job=(JOB, 4), host=False)
+    assert codes(report_of(frames(raw))) == {"identity_unproven"}
+
+
+def test_neighbour_that_is_killed_before_it_reaches_the_engine_is_no_contention():
+    raw = recording(ALONE, [JOB_LISTED, (OTHER, "compute", 1500, 1650)])
+    assert codes(report_of(frames(raw))) == {"trace_stalled"}
+
+
+def test_other_users_idle_holder_in_a_namespace_is_no_newcomer():
+    """It has no name until the trace's next new pid makes us look for everyone with the GPU open."""
+    holders = [(3, "compute", 650, 2850), (4, "compute", 0, None)]
+    raw = recording([(7001, 700, 2800)], holders, job=(3,), root=False, host=False)
+    assert report_of(frames(raw)).verdict == "exclusive"
+
+
+def test_part_of_the_job_that_runs_as_another_user_in_a_namespace():
+    stays = [(HIDDEN_PID, 200, 300), (7002, 300.1, 310), (HIDDEN_PID, 310.1, 600), (7001, 2000, 2800)]
+    holders = [(4, "compute", 150, 650), (3, "compute", 1950, 2850)]
+    raw = recording(stays, holders, job=(3, 4), root=False, host=False)
+    under_sudo = {4: lambda ms: job_task(uid=0) if ms < 700 else None}
+    assert "hidden_job" in codes(report_of(frames(raw, under_sudo)))
+
+
+def test_pid_and_context_that_are_reused_within_one_step():
+    stays = [(JOB, 200, 400), (JOB, 700, 2800)]
+    lives = {JOB: lambda ms: job_task() if ms < 470 else Task(1, START_NS + 600 * MS) if ms > 600 else None}
+    raw = recording(stays, [(JOB, "compute", 150, 450), (JOB, "compute", 650, 2850)])
+    report = report_of(frames(raw, lives))
+    assert report.verdict == "exclusive"
+    assert [(row.role, row.stays) for row in report.gpus[0].processes] == [("job", 1), ("other", 1)]
+
+
+def test_driver_that_lists_host_pids_in_a_container_is_named_as_the_cause():
+    raw = recording([(7001, 200, 2800)], [(7001, "compute", 150, 2850)], job=(3,), host=False)
+    (reason,) = report_of(frames(raw, {7001: lambda _: None})).reasons
+    assert (reason.code, "--pid=host" in reason.remedy) == ("host_pids_listed", True)

@@ -4,10 +4,20 @@ from dataclasses import dataclass, field
 
 from gpuwitness.analysis.roster import Party, Roster
 from gpuwitness.evidence.processes import Census, ContextKind
+from gpuwitness.units import MS, SECOND
+
+LISTED_LATE_NS = 100 * MS
+"""A process has been first listed as much as 68 ms after its first stay."""
+_PROMPT_NS = 250 * MS
+"""Polls that are further apart than this cannot place a process's going."""
+_SLOW_ANSWER_NS = 2 * SECOND
+"""A poll is stamped before the driver answers, so it can list a process that was born after that."""
 
 
 @dataclass
 class Tenure:
+    absent_ns: int
+    """The last poll without it, or failing that the first with it."""
     first_ns: int
     last_ns: int
     """The last poll that listed it."""
@@ -15,6 +25,8 @@ class Tenure:
     """It was in the very first census, so we did not see it come."""
     gone_ns: int | None = None
     """The first poll after that, unless it is still listed."""
+    proven_until_ns: int | None = None
+    """The same, or the last poll with it if the next was late."""
     kinds: set[ContextKind] = field(default_factory=set)
     memory_bytes: int | None = None
     peak_memory_bytes: int | None = None
@@ -36,14 +48,17 @@ class Holders:
 
     def add(self, census: Census) -> None:
         listed = {holder.pid: self.party(holder.pid, census.t_ns) for holder in census.holders}
+        previous_ns = census.t_ns if census.previous_ns is None else census.previous_ns
         for party in set(self._listed.values()) - set(listed.values()):
             tenure = self.tenures[party]
             tenure.last_ns = max(tenure.last_ns, census.previous_ns or 0)
             tenure.gone_ns, tenure.memory_bytes = census.t_ns, None
+            tenure.proven_until_ns = previous_ns if census.t_ns - previous_ns > _PROMPT_NS else census.t_ns
         for holder in census.holders:
-            new = Tenure(census.t_ns, census.t_ns, from_the_start=not self._started)
+            new = Tenure(previous_ns, census.t_ns, census.t_ns, from_the_start=not self._started)
             tenure = self.tenures.setdefault(listed[holder.pid], new)
-            tenure.last_ns, tenure.gone_ns, tenure.memory_bytes = census.t_ns, None, holder.memory_bytes
+            tenure.last_ns, tenure.memory_bytes = census.t_ns, holder.memory_bytes
+            tenure.gone_ns = tenure.proven_until_ns = None
             tenure.kinds.update(holder.kinds)
             if holder.memory_bytes is not None:
                 tenure.peak_memory_bytes = max(tenure.peak_memory_bytes or 0, holder.memory_bytes)
@@ -55,9 +70,14 @@ class Holders:
             self.memory_peaks[frozenset(memory)] = memory
 
     def party(self, pid: int, t_ns: int) -> Party:
-        """A process that has exited stays who it was for as long as the driver lists it."""
-        party = self._roster.listed(pid, t_ns)
-        return party if party.process else self._listed.get(pid, party)
+        """A holder stays who it was for as long as the driver lists it, unless its pid is reused."""
+        party, known = self._roster.listed(pid, t_ns), self._listed.get(pid)
+        if known is None:
+            later = self._roster.listed(pid, t_ns + _SLOW_ANSWER_NS)
+            return later if later.process and not party.process else party
+        # In a namespace, another user's process gets a name only by chance. It must not pass for a newcomer.
+        stays_unnamed = not (known.process or self._roster.shares_driver_pids)
+        return party if party.process and not stays_unnamed else known
 
     def peak_memory_bytes(self, parties: set[Party]) -> int | None:
         """The most that they were seen to hold at one time."""

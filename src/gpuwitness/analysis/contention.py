@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from gpuwitness.analysis.census import Tenure
 from gpuwitness.analysis.clients import excuses
 from gpuwitness.analysis.doubts import Doubts
 from gpuwitness.analysis.ledger import Span
+from gpuwitness.analysis.liveness import SAMPLE_REACH_NS
+from gpuwitness.analysis.matching import WITHIN_NS
 from gpuwitness.analysis.phrases import did, who
 from gpuwitness.analysis.reasons import reason
+from gpuwitness.analysis.roles import Window
 from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.evidence.job import Rules
@@ -44,31 +48,37 @@ class Contention:
     @cached_property
     def intruders(self) -> dict[Party, Span | None]:
         """Others who computed in the window, with their stays if the trace has them."""
-        window, device, intruders = self.cast.window, self.scene.device, dict[Party, Span | None]()
+        window, scene, intruders = self.cast.window, self.scene, dict[Party, Span | None]()
         for party, role in self.cast.roles.items():
             if role == "other" and (span := self.cast.in_window(party)):
                 intruders[party] = span
-        if not window or (self.doubts.trace_is_whole and not self.cast.job_was_there_first):
+        trace_tells_all = self.doubts.trace_is_whole and not self.cast.job_was_there_first
+        if not window or trace_tells_all or self.cast.job_uses_mps:
             return intruders
-        for party, tenure in self.scene.tenures.items():
-            foreign = (
-                self.cast.roles[party] not in ("job", "allowed", "display")
-                and self.scene.belongs(party) is False
-            )
-            created = (
-                tenure.kinds == {"compute"}
-                and window.start_ns < tenure.first_ns
-                and min(tenure.last_ns, tenure.first_ns + _CREATED_WITHIN_NS) < window.end_ns
-            )
-            known = any(self.scene.could_be(traced, party) for traced in intruders)
+        for party, tenure in scene.tenures.items():
             if (
-                foreign
-                and not known
-                and not self.cast.job_uses_mps
-                and (created or device.sampled.within(party, *window))
+                self.cast.roles[party] not in ("job", "allowed", "display")
+                and scene.belongs(party) is False
+                and not any(scene.could_be(traced, party) for traced in intruders)
+                and (self._created_context(tenure, window) or self._was_sampled(party, window))
             ):
                 intruders[party] = None
         return intruders
+
+    def _created_context(self, tenure: Tenure, window: Window) -> bool:
+        if self.doubts.trace_lost_nothing and tenure.last_ns - tenure.first_ns < WITHIN_NS:
+            return False  # it may have been killed before it reached the engine
+        created_ns = min(tenure.last_ns, tenure.first_ns + _CREATED_WITHIN_NS)
+        return (
+            tenure.kinds == {"compute"} and window.start_ns < tenure.first_ns and created_ns < window.end_ns
+        )
+
+    def _was_sampled(self, party: Party, window: Window) -> bool:
+        """The first samples may be of earlier work. Beside a whole trace, `proof` doubts that stretch."""
+        start_ns = window.start_ns + SAMPLE_REACH_NS * self.doubts.trace_is_whole
+        return start_ns <= window.end_ns and bool(
+            self.scene.device.sampled.within(party, start_ns, window.end_ns)
+        )
 
     @cached_property
     def _intrusion_ns(self) -> float | None:
@@ -111,7 +121,7 @@ class Contention:
             )
         excused = {party for party in scene.tenures if self.cast.roles[party] in ("allowed", "display")}
         owners |= {party for party in excused if any(scene.could_be(pid, party) for pid in self.unidentified)}
-        pids = len(self.unidentified)
+        pids = sum(not scene.escaped_census(party) for party in self.unidentified)
         return (pids, len(owners)) if pids > len(owners) and not self.rules.tolerate_ns else None
 
     @cached_property

@@ -15,10 +15,11 @@ from gpuwitness.analysis.liveness import SAMPLE_REACH_NS, Liveness
 from gpuwitness.analysis.load.costs import Costs, calibration_of
 from gpuwitness.analysis.load.sampled import from_samples
 from gpuwitness.analysis.load.traced import Splitter
+from gpuwitness.analysis.owners import Owners
 from gpuwitness.analysis.peaks import Peaks
-from gpuwitness.analysis.roster import RESIDENT, UNSEEN, Party, Roster
+from gpuwitness.analysis.roster import RESIDENT, Party, Roster
 from gpuwitness.analysis.samples import SampleQueue
-from gpuwitness.analysis.stays import RESIDENT_CONTEXT, UNSEEN_CONTEXT, Ints, Stays, pid_of
+from gpuwitness.analysis.stays import RESIDENT_CONTEXT, Stays, pid_of
 from gpuwitness.analysis.totals import Step
 from gpuwitness.analysis.vacancy import Vacancy
 from gpuwitness.evidence.coverage import Gap
@@ -51,19 +52,14 @@ class Device:
         """Samples that showed load, as stays of no length."""
         self.peaks: Peaks | None = None
         self.settled_ns = start_ns
-        self.resident = RESIDENT
-        """Who held the engine when the trace began, once a sample has named them."""
-        self.first_started: Party | None = None
-        """Whom the trace's first record names."""
-        self.seated: Party | None = None
-        """The same party, if that record only says who was resident as the trace began."""
-        self._roster, self._continuity = roster, continuity
+        self.owners = Owners(roster)
+        self.hides_other_users = False
+        self._continuity = continuity
         self._clock, self._samples, self._splitter = GpuClock(), SampleQueue(), Splitter()
         self._stays = Stays.none()
         self._booked = 0
         """How many of `_stays` are in the ledger."""
         self._tracing: Watch | None = None
-        self._attached_ns: int | None = None
 
     def add(self, record: DeviceRecord, t_ns: int) -> None:
         match record:
@@ -93,7 +89,8 @@ class Device:
 
     def start_trace(self, watch: Watch) -> None:
         self._notice_end_of_trace()
-        self._tracing, self._attached_ns, self.resident = watch, watch.start_ns, RESIDENT
+        self._tracing, self.hides_other_users = watch, watch.coverage.hides_other_users
+        self.owners.attach(watch.start_ns)
         self.engine.attach(watch.start_ns, watch.coverage.starts_empty)
 
     @property
@@ -130,11 +127,6 @@ class Device:
         if len(stay := self.engine.open_stay()):
             self._enter(Stays(stay.start, np.array([end_ns]), stay.context, stay.ending))
 
-    def owner(self, context: int, t_ns: int) -> Party:
-        if context == RESIDENT_CONTEXT:
-            return self.resident
-        return UNSEEN if context == UNSEEN_CONTEXT else self._roster.traced(pid_of(context), t_ns)
-
     def forget(self, before_ns: int, matched: Collection[Party]) -> None:
         """A `matched` pid is known by its first stay, however long ago that was."""
         for part in (self.holders, self.sampled, self.liveness, self.vacancy):
@@ -152,10 +144,9 @@ class Device:
         if self._tracing and self._tracing.coverage.evicts_idle:
             self.vacancy.add(slots, nearby, self._tracing.start_ns)
         if traced and len(nearby):
-            contexts, owners, by_party = self._by_party(nearby)
-            calibration = calibration_of(self.gpu, self.selftest)
-            shares = self._splitter.split(nearby, contexts, owners, slots, calibration)
-            step = Step(self.gpu.uuid, shares, by_party, traced, self._attached_ns)
+            owned, calibration = self.owners.assign(nearby), calibration_of(self.gpu, self.selftest)
+            shares = self._splitter.split(owned.stays, owned.contexts, owned.owners, slots, calibration)
+            step = Step(self.gpu.uuid, shares, owned.by_party, traced, self.owners.attached_ns)
         else:
             shares = from_samples(slots, weights)
             if traced:  # the engine was empty, so any load was another engine's
@@ -188,9 +179,9 @@ class Device:
             tenure = self.holders.tenures.get(party)
             if not tenure or t_ns < tenure.first_ns + (0 if tenure.from_the_start else _MISNAMED_NS):
                 continue
-            if self.resident == RESIDENT and tenure.from_the_start:
+            if self.owners.resident == RESIDENT and tenure.from_the_start:
                 around = stays.between(t_ns - 5 * MS, t_ns + 5 * MS).context.tolist()
-                self.resident = party if around == [RESIDENT_CONTEXT] else RESIDENT
+                self.owners.resident = party if around == [RESIDENT_CONTEXT] else RESIDENT
             if percent > 0:
                 weights[party] += percent
                 self.sampled.add_span(party, Span(t_ns, t_ns, t_ns, 0, 1))
@@ -201,16 +192,7 @@ class Device:
         contexts = set(nearby.context.tolist())
         is_shown = loaded.driver_pid in [pid_of(context) for context in contexts]
         if not is_shown and self._continuity.covers(self.gpu.uuid, "trace", t_ns, t_ns):
-            self.liveness.compare(loaded, {self.owner(context, t_ns) for context in contexts}, t_ns)
-
-    def _by_party(self, stays: Stays) -> tuple[Ints, list[Party], dict[Party, tuple[Ints, Ints]]]:
-        """The contexts, sorted; the owner of each; and each owner's starts and ends."""
-        contexts, first, index = np.unique(stays.context, return_index=True, return_inverse=True)
-        owners = list(map(self.owner, contexts.tolist(), stays.start[first].tolist()))
-        numbers: dict[Party, int] = {}
-        number = np.array([numbers.setdefault(owner, len(numbers)) for owner in owners])[index]
-        rows = {party: np.flatnonzero(number == n) for party, n in numbers.items()}
-        return contexts, owners, {party: (stays.start[at], stays.end[at]) for party, at in rows.items()}
+            self.liveness.compare(loaded, {self.owners.of(context, t_ns) for context in contexts}, t_ns)
 
     def _book(self, end_ns: int) -> None:
         """Enters the stays that have ended in the ledger, and drops those that no step needs any more."""
@@ -221,11 +203,8 @@ class Device:
         self._stays, self._booked = self._stays[spent:], ended - spent
 
     def _enter(self, stays: Stays) -> None:
-        _, _, by_party = self._by_party(stays)
-        if self.first_started is None and len(named := stays[stays.context >= 0]):
-            self.first_started = self.owner(int(named.context[0]), int(named.start[0]))
-            if named.start[0] == self._attached_ns < named.end[0]:
-                self.seated = self.first_started
+        self.owners.note_first(stays)
+        by_party = self.owners.assign(stays).by_party
         for party, (start, _) in by_party.items():
             if party not in self.traced.spans:
                 self.mark(int(start[0]))

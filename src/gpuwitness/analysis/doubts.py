@@ -51,6 +51,11 @@ class Doubts:
     def trace_is_whole(self) -> bool:
         return self._covers("trace") and all(gap.code == "census_late" for gap in self.gaps)
 
+    @cached_property
+    def trace_lost_nothing(self) -> bool:
+        """As far as it can tell by itself. It may still have stalled."""
+        return self._covers("trace") and {gap.code for gap in self.gaps} <= {"census_late", "trace_stalled"}
+
     @property
     def trace_broke_off(self) -> bool:
         """It was withdrawn for part of the period. A failed source is a gap of its own."""

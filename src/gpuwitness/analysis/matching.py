@@ -8,14 +8,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+from gpuwitness.analysis.census import LISTED_LATE_NS, Tenure
 from gpuwitness.analysis.device import Device
+from gpuwitness.analysis.ledger import Span
 from gpuwitness.analysis.roster import NOT_PROCESSES, Party, Roster
 from gpuwitness.evidence.engine import Tag
 from gpuwitness.units import FOREVER, MS
 
 WITHIN_NS = 500 * MS
-_CREATION_NS = MS // 2
-"""Creating a context takes milliseconds on the engine, so a briefer visitor is the less likely match."""
+CREATION_NS = MS // 2
+"""Creating a context takes milliseconds on the engine, so a briefer visitor has not done that."""
 
 _Candidates = dict[Party, list[Party]]
 """For each listed process, the traced pids that could be it."""
@@ -46,34 +48,55 @@ def match(device: Device, roster: Roster, allow: Collection[str] = ()) -> Matche
     """A host pid in `allow` is a neighbour by the user's word, and so no candidate."""
     matches = Matches()
     if not roster.shares_driver_pids:
-        for group in _groups(_candidates(device, roster, allow)):
+        for group in _groups(*_candidates(device, roster, allow)):
             matches.groups |= dict.fromkeys(group.traced | group.listed, group)
     return matches
 
 
-def _candidates(device: Device, roster: Roster, allow: Collection[str]) -> _Candidates:
+def _candidates(device: Device, roster: Roster, allow: Collection[str]) -> tuple[_Candidates, _Candidates]:
+    """Those that cannot be ruled out, and those of them that fit well enough to be proof."""
     pids = [party for party in device.traced.spans if not party.process and party not in NOT_PROCESSES]
     pids = [party for party in pids if str(party.driver_pid) not in allow]
     spans = {party: span for party in pids if (span := device.traced.whole(party))}
     pids = sorted(spans, key=lambda party: spans[party].start_ns)
     starts = [spans[party].start_ns for party in pids]
     last = device.engine.last
-    resident = device.owner(last.context, last.t_ns) if last and last.tag == Tag.START else None
-    candidates = {}
+    resident = device.owners.of(last.context, last.t_ns) if last and last.tag == Tag.START else None
+    possible, fitting = {}, {}
+    for party, tenure, born_ns in _newcomers(device, roster):
+        earliest_ns = max(min(tenure.first_ns - WITHIN_NS, tenure.absent_ns - LISTED_LATE_NS), born_ns)
+        near = pids[bisect_left(starts, earliest_ns) : bisect_right(starts, tenure.first_ns + WITHIN_NS)]
+        near = [pid for pid in near if _could_be(spans[pid], tenure)]
+        # Whoever is still on the engine has not gone. If nobody else is near, the trace may have stalled.
+        left = [pid for pid in near if pid != resident or tenure.gone_ns is None] or near
+        fitting[party] = [pid for pid in left if _fits(spans[pid], tenure)]
+        possible[party] = fitting[party] or left
+    return possible, fitting
+
+
+def _newcomers(device: Device, roster: Roster) -> Iterator[tuple[Party, Tenure, int]]:
+    """Those whom we saw create a context that the trace names, and when they were born."""
     for party, tenure in device.holders.tenures.items():
-        # We did not see an earlier holder create its context, and an MPS client creates none.
-        if (process := roster.process(party)) and not tenure.from_the_start and "mps" not in tenure.kinds:
-            first = bisect_left(starts, max(tenure.first_ns - WITHIN_NS, process.start_ns))
-            near = pids[first : bisect_right(starts, tenure.first_ns + WITHIN_NS)]
-            gone_ns = FOREVER if tenure.gone_ns is None else tenure.gone_ns + WITHIN_NS
-            near = [pid for pid in near if spans[pid].last_start_ns <= gone_ns]
-            if tenure.gone_ns is not None:  # whoever is still on the engine is the less likely match too
-                near = [pid for pid in near if pid != resident] or near
-            candidates[party] = [pid for pid in near if spans[pid].held_ns >= _CREATION_NS] or near
-    return candidates
+        process = roster.process(party)
+        if not process or tenure.from_the_start or "mps" in tenure.kinds:  # an MPS client creates none
+            continue
+        if not device.hides_other_users or (roster.host and process.uid == roster.host.uid):
+            yield party, tenure, process.start_ns
 
 
-def _groups(candidates: _Candidates) -> Iterator[Group]:
+def _could_be(span: Span, tenure: Tenure) -> bool:
+    """It was neither done before the process came, nor at work long after it went."""
+    gone_ns = FOREVER if tenure.gone_ns is None else tenure.gone_ns + WITHIN_NS
+    return span.end_ns >= tenure.absent_ns - LISTED_LATE_NS and span.last_start_ns <= gone_ns
+
+
+def _fits(span: Span, tenure: Tenure) -> bool:
+    """A process that is killed early has no pid in the trace, and must not be given a visitor's."""
+    gone_ns = FOREVER if tenure.gone_ns is None else tenure.gone_ns
+    return span.held_ns >= CREATION_NS and span.start_ns <= gone_ns and span.end_ns <= gone_ns + WITHIN_NS
+
+
+def _groups(candidates: _Candidates, fitting: _Candidates) -> Iterator[Group]:
     """Processes that compete for a pid belong together."""
     claimants: _Candidates = {}
     for process, pids in candidates.items():
@@ -88,7 +111,7 @@ def _groups(candidates: _Candidates) -> Iterator[Group]:
                     del unplaced[rival]
                     listed.append(rival)
         traced = frozenset(pid for process in listed for pid in candidates[process])
-        is_even = len(traced) == len(listed) and _can_pair_off([candidates[process] for process in listed])
+        is_even = len(traced) == len(listed) and _can_pair_off([fitting[process] for process in listed])
         yield Group(traced, frozenset(listed), is_even)
 
 

@@ -1,12 +1,14 @@
 """How a reason names a process and says what it did."""
 
 from gpuwitness.analysis.ledger import Span
-from gpuwitness.analysis.roster import Party
+from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.units import format_duration, plural
 
 
 def who(scene: Scene, party: Party) -> str:
+    if party in NOT_PROCESSES:
+        return "A process of another user" if party == HIDDEN else "A context without a process"
     if process := scene.process(party):
         return f"{process.name or 'A process'} (pid {process.pid})"
     if client := scene.clients.get(party):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpuwitness.analysis.activity.summary import workloads
 from gpuwitness.analysis.contention import Contention
+from gpuwitness.analysis.fringe import near_window
 from gpuwitness.analysis.liveness import SAMPLE_REACH_NS
 from gpuwitness.analysis.phrases import did, who
 from gpuwitness.analysis.reasons import reason
@@ -20,6 +21,8 @@ class Proof:
         cast, scene = self.cast, self.scene
         if cast.job_uses_mps:
             yield reason("mps")
+        elif scene.lists_host_pids and not scene.job_parties:
+            yield reason("host_pids_listed")
         elif cast.job_may_be_hidden:
             yield reason("hidden_job")
         elif suspects := [p for p in scene.kinship.suspects if self.cast.worked_in_window(p)]:
@@ -44,6 +47,7 @@ class Proof:
         yield from (
             reason("mps_neighbour", who=who(self.scene, party)) for party in self._unexcused_mps_clients()
         )
+        yield from (reason("window_unproven", who=who(scene, party)) for party in near_window(scene, cast))
         if kernel := cast.in_window(KERNEL):
             yield reason("kernel_context", did=did(kernel))
         if cast.window and cast.job_was_there_first and self.doubts.evidence == "traced":
@@ -93,8 +97,8 @@ class Proof:
                 or party not in self.contention.intruders  # this stay is not in the tolerated sum
             ):
                 yield reason("resident_unproven", detail=f"{who(self.scene, party)} held the engine at first")
-        successor = scene.device.first_started
-        if successor and not alone and successor == scene.device.resident:
+        successor = scene.device.owners.first_started
+        if successor and not alone and successor == scene.device.owners.resident:
             yield reason(
                 "resident_unproven", detail="the trace's first record has it coming back from nowhere"
             )

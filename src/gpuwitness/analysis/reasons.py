@@ -65,6 +65,15 @@ UNQUALIFIED = {
         "{who} {did}, and we cannot prove whether it belongs to the job.",
         "Run the job again. In a container, share the host's pids (docker run --pid=host).",
     ),
+    "window_unproven": (
+        "{who} computed at a time when we cannot tell whether the job was on the GPU.",
+        _WAIT + ", and leave the observer some CPU time.",
+    ),
+    "host_pids_listed": (
+        "In this container the driver lists the host's pids, so nothing shows which of them are the job's.",
+        "Share the host's pids (docker run --pid=host, or hostPID in Kubernetes), or observe from the host "
+        "with gpuwitness run -- docker run ...",
+    ),
     "match_unproven": (
         "{who} computed, and by name, count and time we cannot prove that this was the job alone.",
         "Start the job under gpuwitness run, as your own user, and end others that have the GPU open.",

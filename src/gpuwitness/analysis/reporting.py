@@ -10,13 +10,13 @@ from gpuwitness.analysis.reasons import reason
 from gpuwitness.analysis.rows import Rows
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.succession import weakest
 from gpuwitness.analysis.totals import GpuTotals
 from gpuwitness.analysis.verdict import Judge, verdict_of
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Rules
-from gpuwitness.report import CoverageGap, Evidence, GpuReport, JobReport, Period, Reason, Report
+from gpuwitness.report import CoverageGap, GpuReport, JobReport, Period, Reason, Report
 
-_WEAKEST_FIRST: tuple[Evidence, ...] = ("none", "sampled", "traced")
 _T = TypeVar("_T")
 
 
@@ -29,15 +29,14 @@ def build_report(analysis: Analysis, rules: Rules | None = None) -> Report:
         named = select_gpus(devices, rules.gpus)
         covered = [judge for judge in judges if judge.scene.device in named]
     else:
-        covered = [judge for judge in judges if judge.cast.window or not analysis.job]
+        covered = [judge for judge in judges if not analysis.job or judge.may_have_job]
     reasons = _distinct(_reasons(analysis, covered, judges))
     unix_ns, continuity, totals = analysis.calendar.unix_ns, analysis.continuity, analysis.totals
-    evidence = [judge.doubts.evidence for judge in covered or judges]
     gpus = [_gpu(judge, is_judged=bool(analysis.job) and judge in covered) for judge in judges]
     return Report(
         schema=1,
         verdict=verdict_of(reasons) if analysis.job else None,
-        evidence=min(evidence, key=_WEAKEST_FIRST.index) if evidence else "none",
+        evidence=weakest(judge.doubts.evidence for judge in covered or judges),
         reasons=reasons,
         gpus=gpus,
         unified_memory=summarise(analysis, gpus),

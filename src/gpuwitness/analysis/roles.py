@@ -4,21 +4,20 @@ import posixpath
 from functools import cached_property
 from typing import NamedTuple
 
+from gpuwitness.analysis.census import LISTED_LATE_NS
 from gpuwitness.analysis.ledger import Span
 from gpuwitness.analysis.roster import HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, UNSEEN, Party
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.analysis.session import Analysis
 from gpuwitness.evidence.job import Rules
 from gpuwitness.report import Role
-from gpuwitness.units import MS
+from gpuwitness.units import FOREVER
 
 DISPLAY_NAMES = frozenset(
     {"X", "Xorg", "Xwayland", "gnome-shell", "mutter", "kwin_x11", "kwin_wayland", "plasmashell", "xfwm4"}
     | {"cinnamon", "marco", "compiz", "picom", "sway", "weston", "Hyprland", "cosmic-comp", "gamescope"}
 )
 _MPS_SERVER = "nvidia-cuda-mps"
-_LISTED_LATE_NS = 100 * MS
-"""A process has been first listed as much as 68 ms after its first stay."""
 
 
 class Window(NamedTuple):
@@ -51,9 +50,11 @@ class Cast:
             if span := self._ledger.whole(party):
                 times += span.start_ns, span.end_ns
             if tenure := self._scene.tenure(party):
-                times += tenure.first_ns, tenure.gone_ns or self.lifetime.end_ns
-            elif party not in self._scene.matches.groups:  # only the census says when a context is gone
-                times.append(self.lifetime.end_ns)
+                # After a late poll, `fringe` doubts the rest. It needs a trace for that.
+                gone_ns = tenure.proven_until_ns if self._scene.coverage("trace") else tenure.gone_ns
+                times += tenure.first_ns, gone_ns or self.lifetime.end_ns
+            elif not (party in self._scene.matches.groups or self._scene.escaped_census(party)):
+                times.append(self.lifetime.end_ns)  # only the census says when a context is gone
         if not times or min(times) > self.lifetime.end_ns or max(times) < self.lifetime.start_ns:
             return None
         return Window(max(min(times), self.lifetime.start_ns), min(max(times), self.lifetime.end_ns))
@@ -76,7 +77,16 @@ class Cast:
         scene = self._scene
         if scene.analysis.job and not scene.job_parties:
             return self._ledger.within(HIDDEN, *self.lifetime) is not None and not self._hidden_excuse
-        return any(scene.is_hidden(party) for party in scene.job_parties if party.process)
+        named = (party for party in scene.job_parties if party.process)
+        return any(map(scene.is_hidden, named)) or self.has_nameless_newcomer
+
+    @cached_property
+    def has_nameless_newcomer(self) -> bool:
+        """In a namespace we may not look at another user's process, so a new one may be the job's."""
+        scene = self._scene
+        if not scene.analysis.job or scene.roster.shares_driver_pids or HIDDEN not in self._ledger.spans:
+            return False
+        return any(not (party.process or tenure.from_the_start) for party, tenure in scene.tenures.items())
 
     def in_window(self, party: Party) -> Span | None:
         return self.window and self._ledger.within(party, *self.window)
@@ -124,13 +134,18 @@ class Cast:
 
     def hidden_holders(self) -> list[Party]:
         scene, (start_ns, end_ns) = self._scene, self.window or self.lifetime
-        period = start_ns, end_ns + _LISTED_LATE_NS
-        return [p for p, tenure in scene.tenures.items() if tenure.overlaps(*period) and scene.is_hidden(p)]
+        return [
+            party
+            for party, tenure in scene.tenures.items()
+            if tenure.absent_ns <= end_ns + LISTED_LATE_NS
+            and tenure.overlaps(start_ns, FOREVER)
+            and scene.is_hidden(party)
+        ]
 
     def _ran(self, party: Party) -> bool:
         """The first resident's stay need not have had any work in it."""
         span, device = self._ledger.whole(party), self._scene.device
-        was_resident = party in (device.resident, device.seated)
+        was_resident = party in (device.owners.resident, device.owners.seated)
         return bool(span and span.stays > was_resident) or party in device.sampled.spans
 
     def _names(self, party: Party) -> set[str]:

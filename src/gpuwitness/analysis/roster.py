@@ -38,6 +38,8 @@ class Roster:
         self.host: Host | None = None
         self.openers: list[Openers] = []
         self.exits_ns: dict[ProcessKey, int] = {}
+        self.reused: set[int] = set()
+        """The trace's pids that have meant several processes."""
         self._by_pid: dict[int, dict[int, Process]] = {}
 
     @property
@@ -51,6 +53,8 @@ class Roster:
                 # A zombie has no command line left, and the last known one says more.
                 if (known := lives.get(record.start_ticks)) is None:
                     lives[record.start_ticks] = record
+                    if len(lives) > 1 and self.shares_driver_pids:
+                        self.reused.add(record.pid)
                 elif record.command:  # an orphan still descends from those it has lost
                     ancestors = tuple(dict.fromkeys((*known.ancestors, *record.ancestors)))
                     lives[record.start_ticks] = replace(record, ancestors=ancestors)
@@ -61,6 +65,9 @@ class Roster:
 
     def process(self, party: Party) -> Process | None:
         return party.process and self._by_pid.get(party.process[0], {}).get(party.process[1])
+
+    def births_ns(self, pid: int) -> list[int]:
+        return sorted(process.start_ns for process in self._by_pid.get(pid, {}).values())
 
     def traced(self, driver_pid: int, t_ns: int) -> Party:
         if self.shares_driver_pids and driver_pid not in (HIDDEN_PID, KERNEL_PID):
@@ -80,6 +87,7 @@ class Roster:
             self._by_pid.get(key[0], {}).pop(key[1], None)
             if not self._by_pid.get(key[0]):
                 self._by_pid.pop(key[0], None)
+                self.reused.discard(key[0])
 
     def _alive(self, pid: int, t_ns: int) -> ProcessKey | None:
         started = [process.key for process in self._by_pid.get(pid, {}).values() if process.start_ns <= t_ns]

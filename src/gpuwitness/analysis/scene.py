@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from gpuwitness.analysis.census import Tenure
+from gpuwitness.analysis.census import LISTED_LATE_NS, Tenure
 from gpuwitness.analysis.device import Device
 from gpuwitness.analysis.kinship import Kinship
-from gpuwitness.analysis.matching import WITHIN_NS, Group, match
+from gpuwitness.analysis.matching import CREATION_NS, WITHIN_NS, Group, match
 from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, RESIDENT, Party
 from gpuwitness.analysis.session import Analysis
-from gpuwitness.evidence.coverage import Coverage, Kind
+from gpuwitness.evidence.coverage import Coverage, Gap, Kind
 from gpuwitness.evidence.processes import Process
 
 _CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
@@ -61,7 +61,7 @@ class Scene:
     def is_hidden(self, listed: Party) -> bool:
         """Whether the trace shows it only as pid 0."""
         trace, process, host = self.coverage("trace"), self.roster.process(listed), self.roster.host
-        is_named = listed in self.device.traced.spans and listed != self.device.resident
+        is_named = listed in self.device.traced.spans and listed != self.device.owners.resident
         if not (trace and trace.hides_other_users) or is_named:
             return False
         return process is None or host is None or process.uid != host.uid
@@ -87,7 +87,32 @@ class Scene:
             return None
         if group := self.matches.groups.get(party):
             return self._group_belongs[group]
-        return None if self.unaccounted_job_processes(party) else False
+        return None if party not in self.device.traced.spans or self._may_be_jobs(party) else False
+
+    def _may_be_jobs(self, traced: Party) -> bool:
+        return self.escaped_census(traced) or bool(self.unaccounted_job_processes(traced))
+
+    def escaped_census(self, traced: Party) -> bool:
+        """Whether it may have created a context, worked and gone between two polls that were far apart."""
+        span = self.device.traced.whole(traced)
+        if not span or span.held_ns < CREATION_NS:
+            return False
+        return any(
+            pause.start_ns - LISTED_LATE_NS <= span.start_ns and span.last_start_ns <= pause.end_ns
+            for pause in self.census_pauses
+        )
+
+    @cached_property
+    def census_pauses(self) -> list[Gap]:
+        gaps = self.analysis.continuity.gaps
+        return [gap for gap in gaps if gap.code == "census_late" and gap.gpu == self.uuid]
+
+    @cached_property
+    def lists_host_pids(self) -> bool:
+        """Some drivers do not translate their lists for a PID namespace. Then trace and census agree."""
+        traced = self.device.traced.spans.keys() - {self.device.owners.resident}
+        is_namespace = not (self.roster.shares_driver_pids or self.clients)
+        return is_namespace and not traced.isdisjoint(self.tenures)
 
     @cached_property
     def _group_belongs(self) -> dict[Group, bool | None]:
@@ -95,8 +120,11 @@ class Scene:
         found = {}
         for group in set(self.matches.groups.values()):
             answers = {self.belongs(listed) for listed in group.listed}
-            is_proven = len(answers) == 1 and (group.is_even or answers == {False})
-            found[group] = answers.pop() if is_proven else None
+            if group.is_even:
+                found[group] = answers.pop() if len(answers) == 1 else None
+            else:
+                is_foreign = answers == {False} and not any(map(self._may_be_jobs, group.traced))
+                found[group] = False if is_foreign else None
         return found
 
     def is_job(self, process: Process) -> bool:

@@ -3,9 +3,8 @@
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 
-from gpuwitness.analysis.census import Tenure
+from gpuwitness.analysis.census import LISTED_LATE_NS, Tenure
 from gpuwitness.analysis.matching import WITHIN_NS
 from gpuwitness.analysis.roster import NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
@@ -45,16 +44,14 @@ def _load_off_the_engine(scene: Scene) -> Iterator[tuple[int, int, str]]:
 
 
 def _unseen_newcomers(scene: Scene) -> Iterator[tuple[int, int, str]]:
-    """Creating a CUDA context always shows."""
+    """Creating a CUDA context always shows. In a namespace, a process is matched only to a pid that did."""
     ledger, continuity = scene.device.traced, scene.analysis.continuity
     changes_ns = scene.device.holders.changes_ns
     arrivals = Counter(tenure.first_ns for tenure in scene.tenures.values())
-    pids = sorted(ledger.spans, key=lambda traced: ledger.spans[traced][0].start_ns)
-    firsts_ns = [ledger.spans[traced][0].start_ns for traced in pids]
     for party, tenure in scene.tenures.items():
-        if tenure.from_the_start or tenure.kinds != {"compute"}:
+        if tenure.from_the_start or tenure.kinds != {"compute"} or party in scene.matches.groups:
             continue
-        start_ns = tenure.first_ns - WITHIN_NS
+        start_ns = min(tenure.first_ns - WITHIN_NS, tenure.absent_ns - LISTED_LATE_NS)
         due_ns = tenure.first_ns + WITHIN_NS if tenure.gone_ns is None else tenure.gone_ns
         # One that is still being created as the trace ends has had no chance to show.
         until_ns = due_ns if tenure.gone_ns is None else min(due_ns, continuity.end_ns - 100 * MS)
@@ -62,21 +59,17 @@ def _unseen_newcomers(scene: Scene) -> Iterator[tuple[int, int, str]]:
             continue
         if due_ns > scene.device.settled_ns and not scene.analysis.finished:
             continue
-        nearest = bisect(firsts_ns, start_ns)  # begin where the answer usually is
-        in_turn = (pids[index] for index in range(nearest - len(pids), nearest))
-        others = (traced for traced in in_turn if scene.could_be(traced, party))
-        suspects = chain([party], others if party.driver_pid is None else scene.stand_ins(party))
         # The driver creates contexts one at a time, so those that come together wait for each other.
         queue = bisect(changes_ns, tenure.first_ns + _CREATION_NS) - bisect(changes_ns, start_ns)
         queue += arrivals[tenure.first_ns]
         end_ns = tenure.first_ns + _CREATION_NS + _CREATION_NS_EACH * queue
-        if not any(ledger.within(traced, start_ns, end_ns) for traced in suspects):
+        if not any(ledger.within(traced, start_ns, end_ns) for traced in scene.stand_ins(party)):
             yield tenure.first_ns, due_ns, f"{_pid(party)} created a context, which it does not show"
 
 
 def _late_beginning(scene: Scene) -> Iterator[tuple[int, int, str]]:
     """Whom the first record names as resident must have had a context when the trace began."""
-    party = scene.device.seated
+    party = scene.device.owners.seated
     tenure, span = party and scene.tenures.get(party), party and scene.device.traced.whole(party)
     if party and tenure and span and not tenure.from_the_start and tenure.first_ns > span.start_ns:
         yield span.start_ns, tenure.first_ns, f"it begins with {_pid(party)} on the engine before that came"
@@ -85,7 +78,7 @@ def _late_beginning(scene: Scene) -> Iterator[tuple[int, int, str]]:
 def _loose_end(scene: Scene, evicts_idle: bool) -> Iterator[tuple[int, int, str]]:
     """The last record must fit its owner: a start if it is still there, and an end if it is gone."""
     last = scene.device.engine.last
-    if last is None or (party := scene.device.owner(last.context, last.t_ns)) in NOT_PROCESSES:
+    if last is None or (party := scene.device.owners.of(last.context, last.t_ns)) in NOT_PROCESSES:
         return
     group = scene.matches.groups.get(party)
     candidates = group.listed if group else {party}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ Flags = NDArray[np.bool_]
 
 UNSEEN_CONTEXT, RESIDENT_CONTEXT = -1, -2
 _CONTEXT_BITS = 31
+_Keys = TypeVar("_Keys", int, Ints)
 
 
 def context_keys(pids: NDArray[np.uint32], contexts: NDArray[np.uint32]) -> Ints:
@@ -20,7 +21,7 @@ def context_keys(pids: NDArray[np.uint32], contexts: NDArray[np.uint32]) -> Ints
     return pids.astype(np.int64) << _CONTEXT_BITS | contexts & ((1 << _CONTEXT_BITS) - 1)
 
 
-def pid_of(context: int) -> int:
+def pid_of(context: _Keys) -> _Keys:
     return context >> _CONTEXT_BITS
 
 

@@ -20,11 +20,15 @@ def join(reports: Sequence[Report]) -> Report:
     return replace(
         reports[-1],
         start_ns=reports[0].start_ns,
-        evidence=min((report.evidence for report in reports), key=_WEAKEST_FIRST.index),
+        evidence=weakest(report.evidence for report in reports),
         reasons=list(dict.fromkeys(reason for report in reports for reason in report.reasons)),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         gpus=[_gpu(parts) for parts in gpus.values()],
     )
+
+
+def weakest(evidence: Iterable[Evidence]) -> Evidence:
+    return min(evidence, key=_WEAKEST_FIRST.index, default="none")
 
 
 def known_sum(figures: Iterable[int | None]) -> int | None:
@@ -48,7 +52,7 @@ def _gpu(parts: list[GpuReport]) -> GpuReport:
     return replace(
         parts[-1],
         processes=sorted(map(_process, rows.values()), key=lambda row: -(row.busy_ns or 0)),
-        evidence=min((part.evidence for part in parts), key=_WEAKEST_FIRST.index),
+        evidence=weakest(part.evidence for part in parts),
         lost_records=whole_sum(part.lost_records for part in parts),
         gaps=[gap for part in parts for gap in part.gaps],
         **_sums(parts, "busy_ns", "switching_ns"),

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from gpuwitness.analysis.contention import Contention
 from gpuwitness.analysis.doubts import Doubts
+from gpuwitness.analysis.fringe import near_window
 from gpuwitness.analysis.phrases import who
 from gpuwitness.analysis.proof import Proof
 from gpuwitness.analysis.reasons import CONTENDED, reason
@@ -33,6 +34,14 @@ class Judge:
         self.doubts = Doubts(scene, rules)
         self.cast: Cast = self.doubts.cast
         self.contention = Contention(scene, rules, self.doubts)
+
+    @property
+    def may_have_job(self) -> bool:
+        """It was seen on this GPU, or it would matter if it had been here unseen."""
+        scene, cast = self.scene, self.cast
+        return bool(
+            cast.window or cast.has_nameless_newcomer or scene.lists_host_pids or near_window(scene, cast)
+        )
 
     def role(self, party: Party) -> Role:
         role = self.cast.roles.get(party) or self.cast.role(party)

@@ -131,6 +131,12 @@ def _processes(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
         yield f"  Switching between them took {format_duration(gpu.switching_ns)}"
 
 
+def _pid(row: ProcessReport) -> str:
+    if row.pid:
+        return str(row.pid)
+    return f"host {row.driver_pid}" if 0 < (row.driver_pid or 0) < 1 << 31 else UNKNOWN
+
+
 def _process(row: ProcessReport, origin_ns: int) -> list[str]:
     when, ran = "", row.ran if row.stays else row.activity
     if (visit := row.in_window) and visit.held_ns is not None and row.role != "job":
@@ -143,11 +149,7 @@ def _process(row: ProcessReport, origin_ns: int) -> list[str]:
         when = f"at {start} s" if ran.end_ns - ran.start_ns < SECOND // 1000 else f"{start} to {end} s"
     return [
         row.role,
-        str(row.pid)
-        if row.pid
-        else f"host {row.driver_pid}"
-        if 0 < (row.driver_pid or 0) < 1 << 31
-        else UNKNOWN,
+        _pid(row),
         shorten(printable(row.user or UNKNOWN), 16),
         busy(row),
         UNKNOWN if row.held_ns is None else format_duration(row.held_ns),
