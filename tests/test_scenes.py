@@ -1,0 +1,99 @@
+"""The verdict against the known truth of random synthetic scenes.
+
+`python -m tests.test_scenes 20000` tries that many, counts the verdicts, and names the seeds that went wrong.
+"""
+
+import sys
+from collections import Counter
+from functools import cache
+
+from tests.recordings import report_of
+from tests.scenes import LONG_AGO, Scene, after, before
+from tests.witness import frames, periods_ms
+
+QUICK_SEEDS = range(200)
+
+
+def truth(scene):
+    """Spoilt, clean, or neither where docs/verdicts.md says that the evidence cannot tell."""
+    on_gpus = {truth_on(scene, gpu) for gpu in range(scene.gpus)}
+    if "spoilt" in on_gpus:
+        return "spoilt unseen" if job_cannot_be_followed(scene) else "spoilt"
+    is_clean = on_gpus <= {"clean", "no job"} and scene.is_whole and excuses_can_be_proven(scene)
+    return "clean" if is_clean and not is_hidden_by_proc(scene) else "neither"
+
+
+def truth_on(scene, gpu):
+    contexts = [c for c in scene.contexts if c.gpu == gpu and c.actor.part == "job" and c.listed < scene.end]
+    work = [t for t in scene.work[gpu] if t.context in contexts and t.end > 0 and t.start < scene.end]
+    if not work:
+        return "idle job" if contexts else "no job"
+
+    def neighbour_worked(start, end):
+        turns = (turn for turn in scene.work[gpu] if turn.context.actor.part == "neighbour")
+        return any(turn.end > start and turn.start < min(end, scene.end) for turn in turns)
+
+    listed, unlisted = min(c.listed for c in contexts), max(c.unlisted for c in contexts)
+    gone = before(scene.slow_lists, max(turn.context.destroyed for turn in work))
+    if neighbour_worked(0 if listed == LONG_AGO else work[0].start, max(gone, work[-1].end)):
+        return "spoilt"
+    return (
+        "at an edge" if neighbour_worked(max(listed, 0) - 0.1, unlisted + periods_ms(scene)[0]) else "clean"
+    )
+
+
+def is_hidden(scene, actor):
+    return scene.uid not in (0, actor.uid)
+
+
+def is_hidden_by_proc(scene):
+    return scene.has_hidepid and any(a.part == "job" and is_hidden(scene, a) for a in scene.actors)
+
+
+def job_cannot_be_followed(scene):
+    ran = {turn.context for work in scene.work for turn in work if turn.start < scene.end}
+    for context in (c for c in scene.contexts if c.actor.part in ("job", "friend") and c.listed > LONG_AGO):
+        polled = after(scene.slow_lists, after(scene.stopped["nvml"], context.listed + periods_ms(scene)[0]))
+        is_unlisted = polled >= context.unlisted
+        if scene.in_namespace and context not in ran and context.listed < scene.end:
+            return True
+        if is_unlisted and (is_hidden(scene, context.actor) or (scene.in_namespace and scene.slow_lists)):
+            return True
+    return is_hidden_by_proc(scene)
+
+
+def excuses_can_be_proven(scene):
+    """Pid 0 is excused only if nobody else can be behind it, and a namespace names only its newcomers."""
+    parts = {actor.part for actor in scene.actors}
+    hidden = {actor.part for actor in scene.actors if is_hidden(scene, actor)}
+    if scene.in_namespace:
+        return "friend" not in parts
+    return hidden.isdisjoint({"display", "friend"}) or (len(hidden) == 1 and not scene.has_hidepid)
+
+
+@cache
+def outcome(seed):
+    """The display's share is an estimate, which other tests check."""
+    scene = Scene(seed)
+    return truth(scene), report_of(frames(scene), allow=("friend",), display_budget_percent=100).verdict
+
+
+def seeds_with(wanted, seeds=QUICK_SEEDS):
+    return [seed for seed in seeds if outcome(seed) == wanted]
+
+
+def test_spoilt_run_is_never_exclusive():
+    assert seeds_with(("spoilt", "exclusive")) == []
+    assert len(seeds_with(("spoilt", "contended"))) > 50
+
+
+def test_clean_run_is_never_contended_and_seldom_unqualified():
+    assert seeds_with(("clean", "contended")) == []
+    assert len(seeds_with(("clean", "exclusive"))) > 4 * len(seeds_with(("clean", "unqualified")))
+
+
+if __name__ == "__main__":
+    all_seeds = range(*map(int, sys.argv[1:]))
+    for found, count in sorted(Counter(map(outcome, all_seeds)).items()):
+        is_wrong = found in {("spoilt", "exclusive"), ("spoilt unseen", "exclusive"), ("clean", "contended")}
+        print(count, *found, *(seeds_with(found, all_seeds) if is_wrong else ()))
