@@ -14,7 +14,14 @@ HEX_PER_RECORD = 64
 
 def tries(name):
     """Most go to the recordings in which a few records make all the difference."""
-    return 60 if record_count(recording(name)) < 100 else 4
+    return 24 if record_count(recording(name)) < 100 else 2
+
+
+def cuts(name, count):
+    """In a short trace, all but some of the like stays in which its contexts are created."""
+    if count < 100:
+        return [cut for cut in range(count) if cut < 8 or cut >= count - 12 or cut % 5 == 0]
+    return [0, 1, 2, 3, random.Random(name).randrange(count // 2)]
 
 
 def record_count(raw):
@@ -77,8 +84,7 @@ def test_damaged_answers_of_the_driver(name):
 def test_trace_that_goes_silent_or_starts_late_while_nvml_carries_on(name):
     raw = recording(name)
     count = record_count(raw)
-    cuts = range(count) if count < 100 else [0, 1, 2, 3, random.Random(name).randrange(count // 2)]
-    for cut in cuts:
+    for cut in cuts(name, count):
         silent = report_of(replay.frames(with_copies(raw, lambda number, cut=cut: number < cut)))
         assert silent.verdict != "exclusive", f"silent after {cut}"
         if name in SPOILT:

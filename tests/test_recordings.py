@@ -15,6 +15,7 @@ from tests.recordings import NAMES, codes, frames, report_of, rows, truth
 from tools import replay
 
 SCHEMA = json.loads((Path(__file__).parent.parent / "docs/report.schema.json").read_text())
+VALIDATOR = jsonschema.validators.validator_for(SCHEMA)(SCHEMA)
 
 
 def report(*arguments):
@@ -27,7 +28,7 @@ def report(*arguments):
 def test_recording_gives_its_verdict(name, tmp_path):
     replay.replay(recordings.recording(name), capture := tmp_path / "out.gpuw")
     result = json.loads(report(capture, "--json"))
-    jsonschema.validate(result, SCHEMA)
+    VALIDATOR.validate(result)
     assert (result["verdict"], result["evidence"]) == (truth(name)["verdict"], "traced")
     assert result["gpus"][0]["lost_records"] == (1220 if name == "ring-overflow" else 0)
     assert (result["verdict"] or "GPU use").upper() in report(capture).upper()
@@ -39,6 +40,7 @@ def test_healthy_trace_raises_no_alarm(name):
 
 
 def test_published_schema_is_current():
+    VALIDATOR.check_schema(SCHEMA)
     assert json.loads(report("--schema")) == SCHEMA, (
         "run: gpuwitness report --schema > docs/report.schema.json"
     )
