@@ -279,3 +279,10 @@ def test_driver_that_lists_host_pids_in_a_container_is_named_as_the_cause():
     raw = recording([(7001, 200, 2800)], [(7001, "compute", 150, 2850)], job=(3,), host=False)
     (reason,) = report_of(frames(raw, {7001: lambda _: None})).reasons
     assert (reason.code, "--pid=host" in reason.remedy) == ("host_pids_listed", True)
+
+
+@pytest.mark.parametrize(("tolerate_ns", "expected"), [(0, "other_process"), (MS, "window_unproven")])
+def test_tolerated_visit_does_not_excuse_a_stay_in_the_fringe(tolerate_ns, expected):
+    stays = [(JOB, 200, 500), (OTHER, 500.1, 500.2), (JOB, 500.3, 1000), (OTHER, 1500, None)]
+    raw = without_polls(recording(stays, [(JOB, "compute", 150, 1050), THERE_ALL_ALONG]), 900, 1800)
+    assert codes(report_of(frames(raw), tolerate_ns=tolerate_ns)) == {expected}

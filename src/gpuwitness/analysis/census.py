@@ -8,7 +8,7 @@ from gpuwitness.units import MS, SECOND
 
 LISTED_LATE_NS = 100 * MS
 """A process has been first listed as much as 68 ms after its first stay."""
-_PROMPT_NS = 250 * MS
+PROMPT_NS = 250 * MS
 """Polls that are further apart than this cannot place a process's going."""
 _SLOW_ANSWER_NS = 2 * SECOND
 """A poll is stamped before the driver answers, so it can list a process that was born after that."""
@@ -53,7 +53,7 @@ class Holders:
             tenure = self.tenures[party]
             tenure.last_ns = max(tenure.last_ns, census.previous_ns or 0)
             tenure.gone_ns, tenure.memory_bytes = census.t_ns, None
-            tenure.proven_until_ns = previous_ns if census.t_ns - previous_ns > _PROMPT_NS else census.t_ns
+            tenure.proven_until_ns = previous_ns if census.t_ns - previous_ns > PROMPT_NS else census.t_ns
         for holder in census.holders:
             new = Tenure(previous_ns, census.t_ns, census.t_ns, from_the_start=not self._started)
             tenure = self.tenures.setdefault(listed[holder.pid], new)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 import numpy as np
 
-from gpuwitness.analysis.census import Holders
+from gpuwitness.analysis.census import PROMPT_NS, Holders
 from gpuwitness.analysis.clocks import GpuClock
 from gpuwitness.analysis.continuity import Continuity, Watch
 from gpuwitness.analysis.engine import Engine
@@ -76,6 +76,8 @@ class Device:
                 self.holders.add(record)
                 if self.holders.changes_ns[-1:] == [record.t_ns]:
                     self.mark(record.t_ns)
+                    if record.previous_ns and record.t_ns - record.previous_ns > PROMPT_NS:
+                        self.mark(record.previous_ns)
             case ClockPair():
                 if jump := self._clock.add(record):
                     self._continuity.gaps.append(jump)

@@ -47,7 +47,9 @@ class Proof:
         yield from (
             reason("mps_neighbour", who=who(self.scene, party)) for party in self._unexcused_mps_clients()
         )
-        yield from (reason("window_unproven", who=who(scene, party)) for party in near_window(scene, cast))
+        for party in near_window(scene, cast):
+            if self.contention.is_tolerated or party not in self.contention.intruders:
+                yield reason("window_unproven", who=who(scene, party))
         if kernel := cast.in_window(KERNEL):
             yield reason("kernel_context", did=did(kernel))
         if cast.window and cast.job_was_there_first and self.doubts.evidence == "traced":
