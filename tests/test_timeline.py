@@ -19,7 +19,7 @@ from tests import recordings, synthetic
 from tests.reports import reported
 from tests.synthetic import JOB, OTHER, START_NS
 from tests.test_import_samples import sample
-from tests.timelines import captured, end_ns, events_of, exported, invoke, select
+from tests.timelines import captured, end_ns, events_of, exported, held, invoke, select, stay_sums
 from tests.trace_processor import query
 from tests.wsl.machine import Machine, Program
 from tests.wsl.test_verdicts import job as wsl_job
@@ -56,18 +56,12 @@ def work(gpu):
     ]
 
 
-def held(report):
-    return Counter({row["driver_pid"]: row["held_ns"] or 0 for row in report["gpus"][0]["processes"]})
-
-
 @pytest.mark.parametrize("name", recordings.NAMES)
 def test_stays_and_gaps_are_the_reports(tmp_path, name):
     capture = captured(tmp_path / "run.gpuw", recordings.frames(name))
     events, report = events_of(capture), reported(capture)
-    stays, sums = select(events, kind="stay"), Counter()
-    for stay in stays:
-        sums[stay["driver_pid"]] += stay["duration_ns"]
-    assert sums == held(report)
+    stays = select(events, kind="stay")
+    assert stay_sums(stays) == held(report)
     rows = {(row["pid"], row["driver_pid"], row["role"]) for row in report["gpus"][0]["processes"]}
     assert {(stay["pid"], stay["driver_pid"], stay["role"]) for stay in stays} <= rows
     gaps = {(gap["name"], gap["start_ns"], end_ns(gap)) for gap in select(events, kind="gap")}

@@ -1,6 +1,7 @@
 """The way from files to what `gpuwitness timeline` writes."""
 
 import json
+from collections import Counter
 
 from click.testing import CliRunner
 
@@ -38,3 +39,14 @@ def select(events, **wanted):
 
 def end_ns(event):
     return event["start_ns"] + event["duration_ns"]
+
+
+def held(report):
+    return Counter({row["driver_pid"]: row["held_ns"] or 0 for row in report["gpus"][0]["processes"]})
+
+
+def stay_sums(events):
+    sums = Counter()
+    for stay in select(events, kind="stay"):
+        sums[stay["driver_pid"]] += stay["duration_ns"]
+    return sums

@@ -10,11 +10,12 @@ from pathlib import Path
 import click
 
 from gpuwitness.capture.format import is_capture
-from gpuwitness.commands._history import refuse_histories
 from gpuwitness.commands._options import FILE
 from gpuwitness.commands._output import say
+from gpuwitness.commands._period import period_options
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.files import check_writable, replacing
+from gpuwitness.periods import Moment
 from gpuwitness.views.terminal import printable
 
 _STDOUT = Path("-")
@@ -41,6 +42,7 @@ def _print_include_dir(context: click.Context, _: click.Parameter, wanted: bool)
 @click.option(
     "--blocks", multiple=True, type=FILE, metavar="FILE", help="Add a log of the block probe, a lane per SM."
 )
+@period_options
 @click.option(
     "--include-dir",
     is_flag=True,
@@ -49,21 +51,29 @@ def _print_include_dir(context: click.Context, _: click.Parameter, wanted: bool)
     callback=_print_include_dir,
     help="Print the folder of the block probe's header and exit.",
 )
-def command(files: tuple[Path, ...], output: Path, format_name: str | None, blocks: tuple[Path, ...]) -> None:
+def command(
+    files: tuple[Path, ...],
+    output: Path,
+    format_name: str | None,
+    blocks: tuple[Path, ...],
+    start: Moment | None,
+    end: Moment | None,
+) -> None:
     """Write a timeline for Perfetto or for scripts.
 
-    Captures, Nsight Systems files and PyTorch profiler traces of one run land on one clock.
+    A FILE is a capture, an Nsight Systems file, a PyTorch profiler trace or a history of `serve`.
+    All land on one clock. --from and --to are read against the first, and hold for all.
 
     \b
     Examples:
       gpuwitness timeline run.gpuw -o run.pftrace
       gpuwitness timeline run.gpuw step.pt.trace.json -o run.pftrace
       gpuwitness timeline run.gpuw --blocks waves.blocks -o run.pftrace
-      gpuwitness timeline run.gpuw -o events.csv
+      gpuwitness timeline run.gpuw --from 1s --to 2s -o events.csv
+      gpuwitness timeline /var/lib/gpuwitness --from -5m -o recent.pftrace
     """
     if not files and not blocks:
         raise click.UsageError("Give at least one FILE, or --blocks FILE.")
-    refuse_histories(*files)
     format_name = format_name or _BY_SUFFIX.get(output.suffix.lower(), "perfetto")
     _check_output(output, format_name, [*files, *blocks])
 
@@ -74,7 +84,7 @@ def command(files: tuple[Path, ...], output: Path, format_name: str | None, bloc
     destination = nullcontext(sys.stdout.buffer) if output == _STDOUT else replacing(output)
     with (
         ProgressLine(sys.stderr) as progress,
-        timeline_of(files, blocks, progress) as timeline,
+        timeline_of(files, blocks, progress, start, end) as timeline,
         destination as file,
     ):
         view.write(timeline.events(), file)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpuwitness.analysis.stays import Ints
 from gpuwitness.probe._log import BlockLog
 from gpuwitness.timeline.events import Events, Lane
+from gpuwitness.timeline.names import GAPS
 from gpuwitness.timeline.recording import Recording
 from gpuwitness.units import plural
 
@@ -42,7 +43,7 @@ class Blocks:
 
     def events(self) -> Iterator[Events]:
         for code, detail in self.losses.items():
-            yield Events.one("gap", self.lane("Gaps in coverage", 1), *self.span_ns, name=code, detail=detail)
+            yield Events.one("gap", self.lane(GAPS, 1), *self.span_ns, name=code, detail=detail)
         yield from map(self._launch, self._grouped("launch"))
         for rows in self._grouped("sm"):
             for first in range(0, len(rows), _BATCH):
@@ -92,7 +93,9 @@ def _clocks_for(
         for uuid, readings in recording.clocks.gpus.items()
         if recording.origin is None and gpu in (None, uuid) and readings.covers(first_ns, last_ns)
     ]
-    return [(recording, uuid) for recording, uuid in found if recording.judges[uuid].cast.window] or found
+    return [
+        (recording, uuid) for recording, uuid in found if recording.names.judges[uuid].cast.window
+    ] or found
 
 
 def _name(label: bytes) -> str:

@@ -1,7 +1,6 @@
-"""How a file's times get onto Unix time, and how far off they may be."""
+"""A capture's readings of its clocks, and how far off they allow its times to be."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +13,6 @@ from gpuwitness.units import FOREVER, SECOND
 
 _REACH_NS = 5 * SECOND
 """How long before its first reading and after its last a GPU's clock is taken as known."""
-
-
-class Placement(NamedTuple):
-    shift_ns: int
-    uncertainty_ns: int | None
-    how: str
-    """The rest of a sentence that begins with the file's name."""
 
 
 class GpuReadings:

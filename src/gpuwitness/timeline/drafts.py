@@ -42,6 +42,8 @@ class Spool:
             self._end = self._file.tell()
 
     def __iter__(self) -> Iterator[Draft]:
-        self._file.seek(self._start)
-        while self._file.tell() < self._end:
-            yield pickle.load(self._file)
+        position = self._start
+        while position < self._end:
+            self._file.seek(position)  # spools share the file
+            draft, position = pickle.load(self._file), self._file.tell()
+            yield draft

@@ -56,6 +56,18 @@ class Events:
     def __len__(self) -> int:
         return len(self.start_ns)
 
+    @property
+    def end_ns(self) -> Ints:
+        return self.start_ns + self.duration_ns
+
+    def only(self, rows: Ints) -> "Events":
+        numbers = rows.tolist()
+        fields = {
+            key: [each[n] for n in numbers] if isinstance(each, list) else each
+            for key, each in self.fields.items()
+        }
+        return replace(self, start_ns=self.start_ns[rows], duration_ns=self.duration_ns[rows], fields=fields)
+
     def shifted(self, by_ns: int) -> "Events":
         return replace(self, start_ns=self.start_ns + _clamped(by_ns))
 

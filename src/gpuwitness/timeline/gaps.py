@@ -1,6 +1,6 @@
 """Where a timeline is empty because we could not see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpuwitness.analysis.session import Analysis
@@ -32,15 +32,13 @@ def of_gpu(judge: Judge) -> Iterator[Blind]:
         since_ns = max(since_ns, end_ns)
 
 
-def of_file(analysis: Analysis, losses: list[ActivityLoss | MemoryGap]) -> Iterator[Blind]:
+def of_file(analysis: Analysis, losses: Iterable[ActivityLoss | MemoryGap]) -> Iterator[Blind]:
     """Profilers do not say when they lost something, so such a gap spans the file."""
     start_ns, end_ns = analysis.continuity.start_ns or 0, analysis.continuity.end_ns
-    if analysis.continuity.is_cut_off:
-        yield Blind("capture_cut_off", end_ns, end_ns, "")
     if not analysis.devices:
         causes = sorted({refusal.cause for refusal in analysis.continuity.refusals.values()})
         yield Blind("no_gpu", start_ns, end_ns, "; ".join(causes))
-    for loss in dict.fromkeys(losses):
+    for loss in losses:
         code = "activities_lost" if isinstance(loss, ActivityLoss) else f"memory_{loss.code}"
         yield Blind(code, start_ns, end_ns, loss.detail, loss.pid)
     for each in analysis.workloads.refusals:

@@ -92,10 +92,8 @@ def _faults(batch: CpuFaults | GpuFaults, owner: Party) -> Draft:
     fields = {"name": "fault", "count": 1, "address": _addresses(batch.addresses)}
     if isinstance(batch, CpuFaults):
         return Draft("cpu_fault", None, "CPU page faults", *times, fields, owner)
-    fields["name"], fields["count"] = (
-        _words(batch.accesses, Access),
-        np.frombuffer(batch.counts, "u4").tolist(),
-    )
+    fields["name"] = _words(batch.accesses, Access)
+    fields["count"] = np.frombuffer(batch.counts, np.uint32).tolist()
     return Draft("gpu_fault", batch.gpu, "GPU page faults", *times, fields, owner)
 
 
