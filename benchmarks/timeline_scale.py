@@ -1,25 +1,30 @@
-"""The cost of a timeline in each format: python -m benchmarks.timeline_scale [SWITCHES]...
+"""The cost of a timeline in each format: python -m benchmarks.timeline_scale [TIMES]...
 
-A switch is two records of the trace and one stay. The captures are those of `report_scale`, and the peer is
-the report on the same capture, which does the same analysis and writes next to nothing.
+The captures are synthetic, at 1 and 10 times the usual size. A switch is one stay.
+The peer is the report on the same capture, which does the same analysis and writes next to nothing.
 """
 
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
-from benchmarks.report_scale import cost, write
+from benchmarks._long_captures import crowded, switching
+from benchmarks.report_scale import cost
 
 if __name__ == "__main__":
-    for wanted in map(int, sys.argv[1:] or (10**5, 10**6)):
+    for write, times in product((switching, crowded), [*map(float, sys.argv[1:] or (1, 10))]):
         with tempfile.TemporaryDirectory() as folder:
-            records, _ = write(capture := Path(folder, "long.gpuw"), 2 * wanted)
-            report_s, _ = cost("-m", "gpuwitness", "report", capture, "--json")
-            for ending in ("pftrace", "jsonl", "csv"):
+            holds = write(capture := Path(folder, "long.gpuw"), times)
+            report_s, report_mib = cost("-m", "gpuwitness", "report", capture)
+            print(f"{holds}: the report takes {report_s:.1f} s of CPU and {report_mib:.0f} MiB")
+            for ending in (
+                ("pftrace", "jsonl", "csv") if times <= 1 else ("pftrace",)
+            ):  # the rest take gigabytes
                 out = Path(folder, f"timeline.{ending}")
                 seconds, mib = cost("-m", "gpuwitness", "timeline", capture, "-o", out)
                 print(
-                    f"{records // 2:,} switches as {ending}: {seconds:.1f} s, {seconds / report_s:.1f} times "
-                    f"the report, in {mib:.0f} MiB; the file has {out.stat().st_size / 1e6:.0f} MB"
+                    f"  as {ending}: {seconds:.1f} s, {seconds / report_s:.1f} times the report, "
+                    f"in {mib:.0f} MiB; the file has {out.stat().st_size / 1e6:.0f} MB"
                 )
                 out.unlink()

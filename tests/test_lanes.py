@@ -9,6 +9,8 @@ from gpuwitness.analysis.session import Analysis
 from gpuwitness.evidence.engine import Switches
 from gpuwitness.report import Period
 from tests import recordings
+from tests.wsl.machine import Machine, Program
+from tests.wsl.test_verdicts import job as wsl_job
 
 
 def timeline_of(frames, **limits):
@@ -34,6 +36,19 @@ def test_bars_add_up_to_the_report_however_few_they_are(name, most_bars):
         own = [lane.bars for lane in lanes if lane.process is row and not lane.is_sampled]
         assert sum(bars.held_ns.sum() for bars in own) == row.held_ns
         assert sum(bars.stays.sum() for bars in own) == row.stays
+
+
+def test_a_windows_program_has_its_lane():
+    programs = [
+        Program(name, "windows", work=[span]) for name, span in (("a", (0.9, 1.3)), ("b", (1.5, 2.3)))
+    ]
+    report, timeline = timeline_of(Machine([wsl_job(), *programs]).frames())
+    rows = report.gpus[0].processes
+    assert len(rows) == 3
+    for row in rows:
+        assert (
+            sum(lane.bars.held_ns.sum() for lane in timeline.lanes if lane.process is row) == row.held_ns > 0
+        )
 
 
 def test_a_process_that_seldom_runs_keeps_every_stay():

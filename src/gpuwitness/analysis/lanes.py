@@ -44,7 +44,7 @@ class Lanes:
         """A file that is analysed again keeps only the later outcome."""
         self._fit()
         self._concluded[file] = [
-            Timeline(list(self._lanes(gpu)), list(self._untraced(gpu, report))) for gpu in report.gpus
+            Timeline(list(self._lanes(gpu, report)), list(self._untraced(gpu, report))) for gpu in report.gpus
         ]
         self._piles.clear()
         del self._analysis
@@ -71,21 +71,20 @@ class Lanes:
     def _fit(self) -> None:
         """Each lane gets an equal share of what the smaller ones have left."""
         piles = [pile for gpu in self._piles.values() for pile in gpu.values()]
-        piles.sort(key=lambda pile: len(pile.bars().start))
+        piles.sort(key=len)
         left, self._added = self._most_bars, 0
         for done, pile in enumerate(piles):
-            while len(pile.bars().start) > max(left // (len(piles) - done), _LEAST_BARS_A_LANE):
-                pile.shift += 1
-            left -= len(pile.bars().start)
+            pile.shrink(left // (len(piles) - done))
+            left -= len(pile)
 
-    def _lanes(self, gpu: GpuReport) -> Iterator[Lane]:
-        scene = Scene(self._analysis, self._analysis.devices[gpu.uuid])
+    def _lanes(self, gpu: GpuReport, report: Report) -> Iterator[Lane]:
+        allow = report.job.rules.allow if report.job else ()
+        rows = _RowFinder(gpu, Scene(self._analysis, self._analysis.devices[gpu.uuid], allow))
         offset_ns = self._analysis.calendar.unix_ns(0)
         for (party, is_sampled), pile in self._piles[gpu.uuid].items():
             start, end, held_ns, stays = pile.bars()
-            bars = Bars(start + offset_ns, end + offset_ns, held_ns, stays)
-            if row := next((row for row in gpu.processes if _is_row_of(row, party, bars, scene)), None):
-                yield Lane(row, bars, is_sampled)
+            if row := rows.find(party, int(start[0]) + offset_ns):
+                yield Lane(row, Bars(start + offset_ns, end + offset_ns, held_ns, stays), is_sampled)
 
     def _untraced(self, gpu: GpuReport, report: Report) -> Iterator[Period]:
         unix_ns, seen_ns, end_ns = self._analysis.calendar.unix_ns, report.start_ns or 0, report.end_ns or 0
@@ -97,26 +96,67 @@ class Lanes:
             yield Period(seen_ns, end_ns)
 
 
+def condense(lanes: Sequence[Bars], most_bars: int) -> Bars:
+    """Several lanes as one."""
+    columns = [np.concatenate(column) for column in zip(*lanes, strict=True)]
+    order, pile = columns[0].argsort(kind="stable"), _Pile()
+    pile.add(Bars(*(column[order] for column in columns)))
+    pile.shrink(most_bars)
+    return pile.bars()
+
+
 class _Pile:
-    """One lane's bars, on a grid whose cells are 2 ** `shift` nanoseconds long."""
+    """One lane's bars, on a grid whose cells are 2 ** `_shift` nanoseconds long."""
 
     def __init__(self) -> None:
-        self.shift = 0
+        self._shift = 0
         self._parts: list[Bars] = []
+        self._is_joined = False
+
+    def __len__(self) -> int:
+        return len(self.bars().start)
 
     def add(self, bars: Bars) -> None:
         self._parts.append(bars)
+        self._is_joined = False
         if len(self._parts) > _MOST_PARTS:
-            self.bars()
+            self._join()
 
     def bars(self) -> Bars:
+        if not self._is_joined:
+            self._join()
+        return self._parts[0]
+
+    def shrink(self, most_bars: int) -> None:
+        while len(self) > max(most_bars, _LEAST_BARS_A_LANE):
+            self._shift += 1
+            self._join()
+
+    def _join(self) -> None:
         start, end, held_ns, stays = map(np.concatenate, zip(*self._parts, strict=True))
         goes_on = (stays[1:] == 0) & (held_ns[1:] == end[1:] - start[1:]) & (start[1:] <= end[:-1])
-        is_apart = (np.diff(start >> self.shift) != 0) & ~goes_on
+        is_apart = (np.diff(start >> self._shift) != 0) & ~goes_on
         first = np.flatnonzero(np.concatenate([[True], is_apart]))
         sums = np.add.reduceat(held_ns, first), np.add.reduceat(stays, first)
-        self._parts = [Bars(start[first], np.maximum.reduceat(end, first), *sums)]
-        return self._parts[0]
+        self._parts, self._is_joined = [Bars(start[first], np.maximum.reduceat(end, first), *sums)], True
+
+
+class _RowFinder:
+    """Finds a party's row in the report. Rows that have the same numbers differ in when they first ran."""
+
+    def __init__(self, gpu: GpuReport, scene: Scene) -> None:
+        self._scene = scene
+        self._rows: dict[Hashable, dict[int | None, ProcessReport]] = defaultdict(dict)
+        for row in gpu.processes:
+            key = row.driver_pid if row.start_ticks is None else (row.pid, row.start_ticks)
+            self._rows[key].setdefault(row.ran and row.ran.start_ns, row)
+
+    def find(self, party: Party, first_ns: int) -> ProcessReport | None:
+        if party in (RESIDENT, UNSEEN):  # they have a row only if something ran
+            return self._rows[None].get(first_ns) or self._rows[None].get(None)
+        process, client = self._scene.process(party), self._scene.clients.get(party)
+        rows = self._rows[process.key if process else client.pid if client else party.driver_pid]
+        return rows.get(first_ns) or next(iter(rows.values()), None)
 
 
 def _traced(step: Step, start_ns: int, end_ns: int) -> Iterator[tuple[Party, Bars]]:
@@ -136,12 +176,3 @@ def _sampled(step: Step, start_ns: int, end_ns: int) -> Iterator[tuple[Party, Ba
         busy_ns: Ints = (busy * np.diff(edges) / slots.length).astype(np.int64)
         at = np.flatnonzero(busy_ns)
         yield party, Bars(edges[at], edges[at + 1], busy_ns[at], np.zeros_like(at))
-
-
-def _is_row_of(row: ProcessReport, party: Party, bars: Bars, scene: Scene) -> bool:
-    if process := scene.process(party):
-        return (row.pid, row.start_ticks) == process.key
-    if party in (RESIDENT, UNSEEN):
-        first_ns = row.ran.start_ns if row.ran else None
-        return row.pid is None and row.driver_pid is None and first_ns in (None, bars.start[0])
-    return row.start_ticks is None and row.driver_pid == party.driver_pid

@@ -38,11 +38,11 @@ class Peaks:
 
     def add(self, shares: Shares) -> None:
         edges, old = shares.slots.edges, len(self._starts)
-        parties = list(dict.fromkeys([*self._parties, *shares.parties]))
+        parties, columns = _union(self._parties, shares.parties)
         starts = np.concatenate([self._starts, edges[:-1]])
         times = np.zeros((len(starts) + 1, len(parties), 2))  # the first row stays 0, for the sums
         times[1 : old + 1, : len(self._parties)] = self._times
-        times[old + 1 :, list(map(parties.index, shares.parties))] = np.dstack([shares.busy, shares.high])
+        times[old + 1 :, columns] = np.dstack([shares.busy, shares.high])
 
         first = np.maximum(starts.searchsorted(edges[1:] - _ALMOST_A_SECOND_NS, "right") - 1, 0)
         sums, length = times.cumsum(0), np.maximum(edges[1:] - starts[first], SECOND)
@@ -75,10 +75,15 @@ class Peaks:
         self._seconds.append(second)
 
 
+def _union(first: list[Party], second: list[Party]) -> tuple[list[Party], list[int]]:
+    """It begins with `first`. Also gives the place of each of `second` in it."""
+    places = {party: place for place, party in enumerate(dict.fromkeys([*first, *second]))}
+    return list(places), [places[party] for party in second]
+
+
 def _merged(first: _Second, second: _Second) -> _Second:
-    parties = list(dict.fromkeys([*first.parties, *second.parties]))
+    parties, rows = _union(first.parties, second.parties)
     loads = np.zeros((len(parties), 2))
     loads[: len(first.parties)] = first.loads
-    rows = list(map(parties.index, second.parties))
     loads[rows] = np.maximum(loads[rows], second.loads)
     return _Second(first.start_ns, second.end_ns, parties, loads)

@@ -1,16 +1,20 @@
 """One GPU's timeline, in the form that `timeline.js` reads. Times are nanoseconds from the job's start."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuwitness.analysis.lanes import condense
 from gpuwitness.report import GpuReport, Period, ProcessReport, Report
-from gpuwitness.report.lanes import Lane, Timeline
+from gpuwitness.report.lanes import Bars, Lane, Timeline
 from gpuwitness.units import plural
 from gpuwitness.views import text
 
 _MOST_ROWS_OF_A_ROLE = 12
+_MOST_LANES_IN_A_ROW, _MOST_BARS_OF_THE_REST, _MOST_GAPS = 2_000, 20_000, 5_000
+"""For a page, whose GPUs share them."""
 
 
 class Row(NamedTuple):
@@ -26,19 +30,18 @@ class Plot(NamedTuple):
 
 def of(report: Report, gpu: GpuReport, timeline: Timeline) -> Plot:
     whole = next((file for file in report.files if file.path == gpu.file), report)
-    zero_ns = (whole.job or whole).start_ns or 0
-
-    def span(period: Period) -> dict[str, int]:
-        return {"start": period.start_ns - zero_ns, "end": period.end_ns - zero_ns}
-
-    rows = _rows(gpu, timeline)
-    gaps = [{**span(gap), "code": gap.code} for gap in gpu.gaps]
+    zero_ns, plots, rows = (whole.job or whole).start_ns or 0, len(report.gpus), _rows(gpu, timeline)
+    gaps = [{**_span(gap, zero_ns), "code": gap.code} for gap in gpu.gaps]
     data = {
-        "whole": span(Period(whole.start_ns or 0, whole.end_ns or 0)),
-        "window": gpu.window and span(gpu.window),
-        "gaps": gaps,
-        "untraced": [span(period) for period in timeline.untraced],
-        "lanes": [_lane(lane, number, zero_ns) for number, row in enumerate(rows) for lane in row.lanes],
+        "whole": _span(Period(whole.start_ns or 0, whole.end_ns or 0), zero_ns),
+        "window": gpu.window and _span(gpu.window, zero_ns),
+        "gaps": _fewer(gaps, _MOST_GAPS // plots),
+        "untraced": _fewer([_span(period, zero_ns) for period in timeline.untraced], _MOST_GAPS // plots),
+        "lanes": [
+            {"row": number, "role": row.role, **lane}
+            for number, row in enumerate(rows)
+            for lane in _lanes(row, zero_ns, plots)
+        ],
     }
     return Plot(rows, data)
 
@@ -71,18 +74,50 @@ def _rows(gpu: GpuReport, timeline: Timeline) -> list[Row]:
     return [row for rows in roles.values() for row in rows]
 
 
-def _lane(lane: Lane, row: int, zero_ns: int) -> dict[str, Any]:
+def _lanes(row: Row, zero_ns: int, plots: int) -> Iterator[dict[str, Any]]:
+    """Where a row has too many, the last become one, without their names."""
+    most = _MOST_LANES_IN_A_ROW // plots
+    for lane in row.lanes[:most]:
+        yield _labels([lane], _title(lane.process), zero_ns) | _columns(lane.bars, zero_ns)
+    for is_sampled in (False, True):
+        if rest := [lane for lane in row.lanes[most:] if lane.is_sampled == is_sampled]:
+            bars = condense([lane.bars for lane in rest], _MOST_BARS_OF_THE_REST // plots)
+            yield _labels(rest, row.title, zero_ns) | _columns(bars, zero_ns)
+
+
+def _labels(lanes: Sequence[Lane], title: str, zero_ns: int) -> dict[str, Any]:
+    visits = [visit for lane in lanes if lane.process.role == "other" and (visit := lane.process.in_window)]
+    intrudes = None
+    if visits:
+        intrudes = _span(Period(min(v.start_ns for v in visits), max(v.end_ns for v in visits)), zero_ns)
+    return {"title": title, "sampled": lanes[0].is_sampled, "intrudes": intrudes}
+
+
+def _columns(bars: Bars, zero_ns: int) -> dict[str, Any]:
     """Differences take fewer digits than times."""
-    process, (start, end, held_ns, stays) = lane.process, lane.bars
-    visit = process.in_window if process.role == "other" else None
+    start, end, held_ns, stays = bars
     return {
-        "row": row,
-        "role": process.role,
-        "title": _title(process),
-        "sampled": lane.is_sampled,
-        "intrudes": visit and {"start": visit.start_ns - zero_ns, "end": visit.end_ns - zero_ns},
         "steps": np.diff(start, prepend=zero_ns).tolist(),
         "lengths": (end - start).tolist(),
         "away": (end - start - held_ns).tolist(),
         "stays": stays.tolist(),
     }
+
+
+def _span(period: Period, zero_ns: int) -> dict[str, Any]:
+    return {"start": period.start_ns - zero_ns, "end": period.end_ns - zero_ns}
+
+
+def _fewer(spans: list[dict[str, Any]], most: int) -> list[dict[str, Any]]:
+    """Joins neighbours by a grid, along with the time between them. Nothing unseen is ever dropped."""
+    if len(spans) <= most:
+        return spans
+    first_ns, last_ns = min(span["start"] for span in spans), max(span["start"] for span in spans)
+    cells: dict[int, dict[str, Any]] = {}
+    for span in spans:
+        cell = cells.setdefault((span["start"] - first_ns) * most // (last_ns - first_ns + 1), dict(span))
+        if cell != span:
+            cell.update(start=min(cell["start"], span["start"]), end=max(cell["end"], span["end"]))
+            if "code" in cell:
+                cell["code"] = "several, joined"
+    return list(cells.values())
