@@ -1,5 +1,6 @@
 """`timeline --from --to` and histories, against the report on the same. The histories are synthetic."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,14 +20,17 @@ CAPTURE, PROFILE = DATA / "kernels" / "profiled.gpuw", DATA / "kernels" / "profi
 CROWD = Crowd(70, seats=3, lifetime_s=7, turns=2)
 
 
+def write_history(folder, crowd):
+    writer = HistoryWriter(folder, Limits(1 << 30, 200 * SECOND), pytest.fail)
+    for frame in crowd.frames():
+        writer.feed(frame)
+    writer.close()
+
+
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     """It lacks the file for 20 s to 40 s."""
-    folder = tmp_path_factory.mktemp("history")
-    writer = HistoryWriter(folder, Limits(1 << 30, 200 * SECOND), pytest.fail)
-    for frame in CROWD.frames():
-        writer.feed(frame)
-    writer.close()
+    write_history(folder := tmp_path_factory.mktemp("history"), CROWD)
     segments_in(folder)[1].path.unlink()
     return folder
 
@@ -46,6 +50,14 @@ def test_perfetto_reads_a_history_and_the_hole_is_told(history, tmp_path):
     assert "lacks 20 s" in invoke(history, "--from=10s", "-o", out).stderr
     (sums,) = query(out, "SELECT sum(dur) FROM slice WHERE category = 'stay'")
     assert sums == [(held(reported(history, "--from=10s")).total(),)]
+
+
+def test_a_gpu_that_part_of_a_history_lacks_has_a_gap_there(history, tmp_path):
+    shutil.copy(segments_in(history)[-1].path, tmp_path)
+    write_history(tmp_path, Crowd(5, gpus=2))
+    second = reported(tmp_path)["gpus"][1]
+    gaps = select(events_of(tmp_path), kind="gap", gpu=second["uuid"])
+    assert [(gap["start_ns"], end_ns(gap)) for gap in gaps] == [(WALL_NS + 5 * SECOND, WALL_NS + 70 * SECOND)]
 
 
 def test_a_period_of_a_capture_holds_all_its_events_and_the_memory_at_its_start(tmp_path):

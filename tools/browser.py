@@ -16,17 +16,27 @@ def chromium():
         browser.close()
 
 
-def open_page(browser, path, **options):
-    """Returns once it is drawn. `troubles` collects its errors, and its requests for anything else."""
+def new_tab(browser, **options):
+    """`troubles` collects its errors, and its requests for anything but the file that it is sent to."""
     page = browser.new_page(offline=True, viewport={"width": 1280, "height": 800}, **options)
-    page.troubles = []
+    page.troubles, page.has_scripts = [], options.get("java_script_enabled", True)
     page.on("pageerror", lambda error: page.troubles.append(str(error)))
     page.on("console", lambda message: message.type == "error" and page.troubles.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or page.troubles.append(request.url))
-    page.goto(path.as_uri())
-    if options.get("java_script_enabled", True):
+    page.on("request", lambda request: request.url == page.wanted or page.troubles.append(request.url))
+    return page
+
+
+def visit(page, path):
+    """Returns once it is drawn."""
+    page.wanted = path.as_uri()
+    page.goto(page.wanted)
+    if page.has_scripts:
         drawn(page)
     return page
+
+
+def open_page(browser, path, **options):
+    return visit(new_tab(browser, **options), path)
 
 
 def drawn(page):

@@ -149,7 +149,7 @@ class _RowFinder:
         self._rows: dict[Hashable, dict[int | None, ProcessReport]] = defaultdict(dict)
         for row in gpu.processes:
             key = row.driver_pid if row.start_ticks is None else (row.pid, row.start_ticks)
-            self._rows[key].setdefault(row.ran and row.ran.start_ns, row)
+            self._rows[key].setdefault(row.ran.start_ns if row.ran else None, row)
 
     def find(self, party: Party, first_ns: int) -> ProcessReport | None:
         if party in (RESIDENT, UNSEEN):  # they have a row only if something ran

@@ -1,5 +1,6 @@
 """A capture's readings of its clocks, and how far off they allow its times to be."""
 
+from array import array
 from collections import defaultdict
 
 import numpy as np
@@ -22,8 +23,7 @@ class GpuReadings:
         self.error_ns = 0
         """The most by which any reading allows the offset in use to be wrong."""
         self._clock, self._last_ns = GpuClock(), 0
-        self._since_ns: list[int] = []
-        self._offsets_ns: list[int] = []
+        self._since_ns, self._offsets_ns = array("q"), array("q")
 
     def add(self, pair: ClockPair) -> None:
         before_ns = self._clock.offset_ns

@@ -17,7 +17,7 @@ from gpuwitness.timeline import placement
 from gpuwitness.timeline.blocks import Blocks
 from gpuwitness.timeline.events import Events, Lane
 from gpuwitness.timeline.inputs import ALWAYS, Inputs
-from gpuwitness.timeline.names import CLOCK, GAPS
+from gpuwitness.timeline.names import CLOCK
 from gpuwitness.timeline.period import cut
 from gpuwitness.timeline.placement import Placement
 from gpuwitness.timeline.recording import Recording
@@ -60,12 +60,8 @@ class Timeline:
         """In Unix time, a file after the other."""
         for part in self._parts:
             yield from part.events()
-        for file in self._inputs.files:
-            lane = file.recordings[0].names.lane(None, GAPS)
-            for hole in file.holes:
-                yield Events.one(
-                    "gap", lane, hole.start_ns, hole.end_ns, name=hole.code, pid=None, detail=None
-                )
+        for lane, hole in (each for file in self._inputs.files for each in file.holes):
+            yield Events.one("gap", lane, hole.start_ns, hole.end_ns, name=hole.code, pid=None, detail=None)
 
     def notes(self) -> Iterator[str]:
         """What to know before comparing files, and what is missing from one."""
@@ -77,7 +73,7 @@ class Timeline:
                 yield "The captures are of several machines or boots: they agree as well as their dates did."
         yield from (f"{each.file} is cut off." for each in self._recordings if each.is_cut_off)
         for file in self._inputs.files:
-            if lacks_ns := sum(hole.end_ns - hole.start_ns for hole in file.holes):
+            if lacks_ns := sum(hole.end_ns - hole.start_ns for lane, hole in file.holes if not lane.gpu):
                 yield f"{file.file} lacks {format_duration(lacks_ns)} of the period."
         shown = {part.source.file for part in self._parts if part.is_in_period}
         yield from (

@@ -9,9 +9,11 @@ import numpy as np
 from gpuwitness.analysis.lanes import condense
 from gpuwitness.report import GpuReport, Period, ProcessReport, Report
 from gpuwitness.report.lanes import Bars, Lane, Timeline
-from gpuwitness.units import plural
+from gpuwitness.units import MS, SECOND, plural
 from gpuwitness.views import text
 
+_YEAR_2000_NS = 946_684_800 * SECOND
+"""A file without a date counts from 1970."""
 _MOST_ROWS_OF_A_ROLE = 12
 _MOST_LANES_IN_A_ROW, _MOST_BARS_OF_THE_REST, _MOST_GAPS = 2_000, 20_000, 5_000
 """For a page, whose GPUs share them."""
@@ -34,6 +36,7 @@ def of(report: Report, gpu: GpuReport, timeline: Timeline) -> Plot:
     gaps = [{**_span(gap, zero_ns), "code": gap.code} for gap in gpu.gaps]
     data = {
         "whole": _span(Period(whole.start_ns or 0, whole.end_ns or 0), zero_ns),
+        "zeroUnixMs": zero_ns / MS if zero_ns > _YEAR_2000_NS else None,
         "window": gpu.window and _span(gpu.window, zero_ns),
         "gaps": _fewer(gaps, _MOST_GAPS // plots),
         "untraced": _fewer([_span(period, zero_ns) for period in timeline.untraced], _MOST_GAPS // plots),

@@ -50,6 +50,7 @@ class Timeline {
     this.gaps = byStart(data.gaps);
     this.unseen = [...data.gaps, ...data.untraced];
     this.window = data.window;
+    this.zeroUnixMs = data.zeroUnixMs;
     const last = this.rows.flat().reduce((end, bar) => Math.max(end, bar.end), data.whole.end);
     this.whole = { start: data.whole.start, end: Math.max(last, data.whole.start + NARROWEST_NS) };
     this.view = this.whole;
@@ -68,6 +69,12 @@ class Timeline {
 
   x(ns) {
     return ((ns - this.view.start) / this.length) * this.width;
+  }
+
+  /** With the date, in the form that --from takes. */
+  tell(span, prefix = "") {
+    const date = span && this.zeroUnixMs ? new Date(this.zeroUnixMs + span.start / 1e6).toISOString() : "";
+    this.status.textContent = span ? `${prefix}${describe(span)} ${date}` : "";
   }
 
   listenToButtons(root) {
@@ -104,13 +111,13 @@ class Timeline {
     const canvas = this.canvas;
     let grip = null;
     canvas.onpointerdown = (event) => {
+      if (event.button !== 0) return; // a menu would swallow the release
       grip = { x: event.offsetX, start: this.view.start, moved: false };
       canvas.setPointerCapture(event.pointerId);
     };
     canvas.onpointermove = (event) => {
       if (!grip) {
-        const span = this.under(event) ?? this.chosen;
-        this.status.textContent = span ? describe(span) : "";
+        this.tell(this.under(event) ?? this.chosen);
       } else if ((grip.moved ||= Math.abs(event.offsetX - grip.x) > 3)) {
         this.show(grip.start - ((event.offsetX - grip.x) / this.width) * this.length, this.length);
       }
@@ -152,7 +159,7 @@ class Timeline {
 
   choose(span, prefix = "") {
     this.chosen = span;
-    this.status.textContent = prefix + describe(span);
+    this.tell(span, prefix);
     const length = Math.max(8 * (span.end - span.start), 400e3); // wide enough to show whom it cut off
     this.show((span.start + span.end - length) / 2, length);
   }
