@@ -3,12 +3,14 @@
 import json
 import os
 import re
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
 from benchmarks import _long_captures
+from gpuwitness.analysis import lanes
 from gpuwitness.commands.report import command
 from gpuwitness.evidence.processes import Process
 from gpuwitness.views.html import plot
@@ -126,8 +128,9 @@ def test_the_wheel_zooms_about_the_pointer_and_dragging_moves(show, visited):
     assert ink(page, VISITOR_ROW)[0] == pytest.approx(x - 150 + quarter, abs=2)
 
 
-def test_one_brief_stay_is_found_among_more_than_a_page_can_hold(show, tmp_path):
-    _long_captures.switching(tmp_path / "long.gpuw", 0.12)
+def test_one_brief_stay_is_found_among_more_than_a_page_can_hold(show, tmp_path, monkeypatch):
+    monkeypatch.setattr(lanes, "Lanes", partial(lanes.Lanes, most_bars=1000))
+    _long_captures.switching(tmp_path / "long.gpuw", 0.01)
     page = show(tmp_path / "long.gpuw")
     row = 2 + int(page.get_attribute("[data-row]:has-text('visitor')", "data-row"))
     page.locator("canvas").scroll_into_view_if_needed()
@@ -145,24 +148,28 @@ def test_one_brief_stay_is_found_among_more_than_a_page_can_hold(show, tmp_path)
 
 def test_a_crowd_is_joined_but_none_of_it_is_dropped(show, tmp_path, monkeypatch):
     def data():
-        return json.loads(show(tmp_path / "crowd.gpuw").text_content(".timeline script"))
+        printed(tmp_path / "crowd.gpuw", "--html", page := tmp_path / "page.html")
+        return json.loads(re.search(r'application/json">(.*?)</script>', page.read_text("utf-8"))[1])
 
-    def totals(lanes):
-        return [
-            sum(sum(lane["lengths"]) - sum(lane["away"]) for lane in lanes),
-            sum(sum(lane["stays"]) for lane in lanes),
-        ]
+    def totals(data):
+        length, away, stays = (
+            sum(sum(lane[key]) for lane in data["lanes"]) for key in ("lengths", "away", "stays")
+        )
+        return length - away, stays
 
-    _long_captures.crowded(tmp_path / "crowd.gpuw", 0.03)
+    _long_captures.crowded(tmp_path / "crowd.gpuw", 0.02)
     whole = data()
     for limit in ("_MOST_LANES_IN_A_ROW", "_MOST_BARS_OF_THE_REST", "_MOST_GAPS"):
         monkeypatch.setattr(plot, limit, 4)
     joined = data()
     assert len(joined["lanes"]) == 1 + 11 + 4 + 1 < len(whole["lanes"])
-    assert totals(joined["lanes"]) == totals(whole["lanes"]) and joined["lanes"][-1]["intrudes"]
+    assert totals(joined) == totals(whole) and joined["lanes"][-1]["intrudes"]
     assert len(joined["lanes"][-1]["steps"]) <= 4 and len(joined["gaps"]) <= 4 < len(whole["gaps"])
     for gap in whole["gaps"]:
         assert any(each["start"] <= gap["start"] and gap["end"] <= each["end"] for each in joined["gaps"])
+    page = show()
+    page.click("text=Next gap")
+    assert "Gap (several, joined)" in page.inner_text(".status")
 
 
 def test_a_name_stays_text(show, visited):

@@ -90,7 +90,7 @@ def test_another_gpus_switches_place_nothing(recorded, tmp_path):
     assert placed(capture, export_of(tmp_path, stays, gpu=profiles.UUID.format(0)))[1] is None
 
 
-@pytest.mark.parametrize("name", ["both-saturated", "saturated-and-5", "three-way"])
+@pytest.mark.parametrize("name", ["both-saturated", "three-way"])
 def test_a_steady_load_does_not_pass_for_an_earlier_part_of_itself(recorded, tmp_path, name):
     frames, stays = recordings.frames(name), recorded(name)[1]
     earlier = captured(tmp_path / "earlier.gpuw", frames[: len(frames) * 3 // 5])

@@ -23,9 +23,10 @@ class Placement(NamedTuple):
 def of_recording(recording: Recording, everything: Sequence[Recording]) -> Placement:
     if recording.origin:
         captures = [each for each in everything if each.is_dated and not each.origin]
-        found = [*_by_switches(recording, captures)] or [*_by_kernels(recording, captures)]
-        if found:
+        if found := [*_by_switches(recording, captures)]:
             return min(found, key=lambda placement: placement.uncertainty_ns or 0)
+        if found := [*_by_kernels(recording, captures)]:  # all but one may be another machine's
+            return max(found, key=lambda placement: placement.uncertainty_ns or 0)
     if recording.is_dated:
         return _by_date(recording)
     starts_ns = (_by_date(each).shift_ns + each.span_ns[0] for each in everything if each.is_dated)
