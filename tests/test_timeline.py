@@ -24,6 +24,8 @@ from tests.trace_processor import query
 from tests.wsl.machine import Machine, Program
 from tests.wsl.test_verdicts import job as wsl_job
 
+ALIKE = ("mix-", "light-", "random-two", "saturated-and-5")
+"""Recordings that differ from `random-three` only in their loads."""
 HOLDERS = [(JOB, "compute", 150, 2900), (OTHER, "compute", 900, 1500)]
 
 
@@ -56,7 +58,7 @@ def work(gpu):
     ]
 
 
-@pytest.mark.parametrize("name", recordings.NAMES)
+@pytest.mark.parametrize("name", [name for name in recordings.NAMES if not name.startswith(ALIKE)])
 def test_stays_and_gaps_are_the_reports(tmp_path, name):
     capture = captured(tmp_path / "run.gpuw", recordings.frames(name))
     events, report = events_of(capture), reported(capture)
