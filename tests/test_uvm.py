@@ -133,3 +133,13 @@ def test_a_container_joins_the_job_when_it_is_named(holder):
     assert members.current() == []
     members.extend(loans.Membership(scope=JobScope(containers=("abababababab",))))
     assert members.current() == [Procfs().key(holder.pid)]
+
+
+def test_a_cgroup_that_only_begins_like_the_jobs_container_stays_out(holder):
+    class Files(StandInUvmFiles):
+        def read(self, path):
+            return b"0::/system.slice/app-cafe.service\n" if path.endswith("/cgroup") else super().read(path)
+
+    members = Members(Files(), Clock())
+    members.extend(loans.Membership(roots=((1 << 30, 0),), scope=JobScope(containers=("cafe",))))
+    assert members.current() == []

@@ -1,6 +1,5 @@
 """One GPU's evidence with identities joined: the common ground of the verdict and the report."""
 
-import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
@@ -12,8 +11,6 @@ from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, RESIDENT, Party
 from gpuwitness.analysis.session import Analysis
 from gpuwitness.evidence.coverage import Coverage, Gap, Kind
 from gpuwitness.evidence.processes import Process
-
-_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class Scene:
@@ -131,12 +128,7 @@ class Scene:
         job, scopes = self.analysis.job, self.analysis.job_scopes
         if job and not {process.key, *process.ancestors}.isdisjoint(job.roots):
             return True
-        return any(
-            any(found.startswith(scope.containers) for found in _CONTAINER_ID.findall(path))
-            or any(f"{path}/".startswith(f"{cgroup.rstrip('/')}/") for cgroup in scope.cgroups)
-            for scope in scopes
-            for path in process.cgroups
-        )
+        return any(scope.includes(process) for scope in scopes)
 
     def unaccounted_job_processes(self, traced: Party) -> set[Party]:
         """In a PID namespace, the job's processes that could be behind a host pid that matches none."""

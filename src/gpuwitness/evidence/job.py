@@ -1,9 +1,13 @@
 """The job under judgement."""
 
+import re
+
 import msgspec
 
-from gpuwitness.evidence.processes import ProcessKey
+from gpuwitness.evidence.processes import Process, ProcessKey
 from gpuwitness.evidence.record import Record, Time
+
+_CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -36,6 +40,13 @@ class JobScope(Record, tag="job_scope", frozen=True):
     containers: tuple[str, ...] = ()
     """Ids or their beginnings."""
     cgroups: tuple[str, ...] = ()
+
+    def includes(self, process: Process) -> bool:
+        ids = (found for path in process.cgroups for found in _CONTAINER_ID.findall(path))
+        folders = tuple(f"{cgroup.rstrip('/')}/" for cgroup in self.cgroups)
+        return any(found.startswith(self.containers) for found in ids) or any(
+            f"{path}/".startswith(folders) for path in process.cgroups
+        )
 
 
 class JobEnd(Record, tag="job_end", frozen=True):

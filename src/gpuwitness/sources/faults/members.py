@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from gpuwitness.evidence.job import JobScope
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.sources.faults import UVM_DEVICE
 from gpuwitness.sources.faults.loans import Membership
@@ -19,15 +20,14 @@ class Members:
         self._files, self._clock = files, clock
         self._procfs = Procfs(files, clock)
         self._roots: set[ProcessKey] = set()
-        self._containers: list[str] = []
-        self._cgroups: list[str] = []
+        self._scopes: list[JobScope] = []
         self._known: dict[int, ProcessKey | None] = {}
         """None for a process that is not the job's."""
 
     def extend(self, news: Membership) -> None:
         self._roots.update(news.roots)
-        self._containers += news.scope.containers
-        self._cgroups += (f"{path.rstrip('/')}/" for path in news.scope.cgroups)
+        if news.scope != JobScope():
+            self._scopes.append(news.scope)
         self._known = {pid: key for pid, key in self._known.items() if key}
 
     def current(self) -> list[ProcessKey]:
@@ -67,17 +67,13 @@ class Members:
             return
         if not self._roots.isdisjoint((key, *self._procfs.ancestors(pid))):
             self._known[pid] = key
-        elif not (self._containers or self._cgroups):
+        elif not self._scopes:
             self._known[pid] = None
         elif process := self._procfs.describe(pid):
-            if any(map(self._is_in_scope, process.cgroups)):
+            if any(scope.includes(process) for scope in self._scopes):
                 self._known[pid] = key
             elif self._clock.now_ns() - process.start_ns > _MAY_CHANGE_CGROUP_NS:
                 self._known[pid] = None
-
-    def _is_in_scope(self, cgroup: str) -> bool:
-        is_in_container = any(f"{mark}{id_}" in cgroup for id_ in self._containers for mark in "/-:")
-        return is_in_container or f"{cgroup}/".startswith(tuple(self._cgroups))
 
     def _read(self, pid: int, name: str) -> bytes:
         try:
