@@ -41,7 +41,7 @@ def test_a_neighbour_that_comes_or_is_killed_at_the_windows_edge(run, linger_ns,
 
 
 def test_a_stranger_with_the_pid_of_a_process_of_the_job(run, linger_ns):
-    loads = load(JOB, until_s=0.4), load(JOB + 1, until_s=1.1), visit(0.75, JOB)._replace(context=9)
+    loads = load(JOB, until_s=0.4), load(JOB + 1, until_s=1.1), visit(0.75, JOB)
     jetson, _ = scene(*loads, linger_ns=linger_ns)
     jetson.clients[-2] = jetson.clients[-2]._replace(parent=KEEPER.pid)
     jetson.clients[-1] = jetson.clients[-1]._replace(parent=1)
@@ -67,3 +67,16 @@ def test_the_ring_keeps_what_happens_while_we_are_stopped(run, linger_ns):
 def test_a_step_of_the_gpus_timer_is_a_gap(run, linger_ns, step_ns):
     report = run(scene(BRIEF_JOB, linger_ns=linger_ns, timer_step=(at(0.55), step_ns))[0])
     assert report.verdict == "unqualified" and "clock_jump" in codes(report)
+
+
+def test_a_ring_that_fills_up_is_a_gap_however_late_we_drain_it(run, linger_ns):
+    stopped = range(at(0.55), at(2.3))
+    jetson, _ = scene(BRIEF_JOB, visit(0.7), linger_ns=linger_ns, stopped=stopped)
+    jetson.ring_entries = 3 if linger_ns == FOREVER else 56
+    assert codes(run(jetson)) == {"lost_records"}
+
+
+def test_without_the_kernel_log_and_the_gauge_nothing_could_give_a_hole_away(run, linger_ns):
+    jetson, _ = scene(BRIEF_JOB, linger_ns=linger_ns, has_kernel_log=False)
+    jetson.gauge = lambda t_ns: -1
+    assert codes(run(jetson)) == {"samples_unavailable"}

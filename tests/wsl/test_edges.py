@@ -150,3 +150,26 @@ def test_a_slow_answer_is_no_jump_of_the_clock_and_hides_none(step, verdict):
             self.t_ns += 150 * MS * is_slow
 
     assert Slow([job()], step=(1.5, step)).report().verdict == verdict
+
+
+@pytest.mark.parametrize("where", ["job", "docker-ce", "desktop"])
+def test_a_worker_does_not_cover_for_a_namesake_that_ends_with_it(where):
+    main, stranger = job(where), Program("python", "elsewhere", 1.4, 1.8, BLIP)
+    worker = Program("python", where, 0.8, 1.8, container=JOB_CONTAINER, uses_gpu=False)
+    report = Machine([main, fork(main, 0.8, 1.8) if where == "job" else worker, stranger]).report()
+    assert (report.verdict, codes(report)) == ("unqualified", {"match_unproven"})
+
+
+@pytest.mark.parametrize("where", ["job", "desktop"])
+def test_namesakes_that_follow_each_other_are_the_jobs(where):
+    programs = [job(where, ends=1.0, work=[(0.5, 0.9)]), job(where, opens=1.8, work=[(2.0, 2.4)])]
+    assert Machine(programs).report().verdict == "exclusive"
+
+
+@pytest.mark.parametrize("where", ["job", "desktop"])
+@pytest.mark.parametrize("reopens", [1.005, 2.405])
+def test_a_job_that_opens_the_gpu_again_is_no_stranger_to_itself(where, reopens):
+    report = Machine([job(where, reopens=reopens)]).report()
+    assert (report.verdict, len(rows(report, "job"))) == ("exclusive", 2)
+    visitor = Program("miner", "windows", work=[(0.705, 0.706)])
+    assert codes(Machine([job(where, reopens=reopens), visitor]).report()) == {"other_process"}

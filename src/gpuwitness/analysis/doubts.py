@@ -80,6 +80,8 @@ class Doubts:
         trace, accepted = self._scene.coverage("trace"), self._rules.accept_sampled
         if self.evidence == "traced":
             needed: list[Kind] = ["trace", "census"] if trace and trace.needs_census else ["trace"]
+            if trace and trace.silent_loss and trace.evicts_idle:  # only the load can give a hole away
+                needed.append("samples")
         else:
             needed = ["census", "samples"] if accepted else ["trace"]
         for kind in needed:
@@ -128,9 +130,12 @@ class Doubts:
     def _covers(self, kind: Kind) -> bool:
         return self._continuity.covers(self._scene.uuid, kind, *self.period)
 
+    @cached_property
+    def _has_mps(self) -> bool:
+        return any("mps" in tenure.kinds for tenure in self._scene.tenures.values())
+
     def _delay_matters(self, gap: Gap) -> bool:
-        has_mps = any("mps" in tenure.kinds for tenure in self._scene.tenures.values())
-        return self.evidence != "traced" or has_mps or gap.end_ns - gap.start_ns > _HARMLESS_DELAY_NS
+        return self.evidence != "traced" or self._has_mps or gap.end_ns - gap.start_ns > _HARMLESS_DELAY_NS
 
     def _has_passed_selftest(self) -> bool:
         scene = self._scene

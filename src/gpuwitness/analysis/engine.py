@@ -33,11 +33,11 @@ class Engine:
         self._batches: list[tuple[Switches, int]] = []
         self._pending: list[Ints] = []
         self._gaps: list[Gap] = []
-        self._heard_ns = 0
+        self._heard_ns = self._heard_before_ns = 0
 
     def attach(self, t_ns: int, is_empty: bool = False) -> None:
         """The trace begins. Whoever holds the engine now has no start record."""
-        self._heard_ns = t_ns
+        self._heard_ns = self._heard_before_ns = t_ns
         self._push(Mark(Tag.END if is_empty else Tag.START, RESIDENT_CONTEXT, t_ns))
 
     def lose_sight(self, t_ns: int = _NO_TIME) -> None:
@@ -46,13 +46,16 @@ class Engine:
 
     def add(self, batch: Switches, offset_ns: int, t_ns: int) -> None:
         if batch.lost_before != 0:
+            # A full ring refuses the newest, so the loss may begin right after what this same frame brought.
+            since_ns = self._heard_ns if self._heard_ns < t_ns else self._heard_before_ns
             self.lost_records += batch.lost_before or 0
-            self._gaps.append(Gap(self._gpu, "lost_records", min(self._heard_ns, t_ns), t_ns))
+            self._gaps.append(Gap(self._gpu, "lost_records", min(since_ns, t_ns), t_ns))
             self.lose_sight()
         if batch.tags:
             self._batches.append((batch, offset_ns))
             self.records += len(batch.tags)
-            self._heard_ns = t_ns
+            if t_ns > self._heard_ns:
+                self._heard_before_ns, self._heard_ns = self._heard_ns, t_ns
 
     def assemble(self, now_ns: int) -> tuple[Stays, list[Gap]]:
         """The stays that have ended since the last call, and the gaps that came to light."""

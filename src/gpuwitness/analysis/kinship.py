@@ -36,14 +36,21 @@ class Kinship:
         sightings = list(clients.sightings.values())
         self._job = {sighting for sighting in sightings if _is_jobs(sighting, analysis, is_job)}
         ours = [client for client in clients.by_party.values() if client.may_be_ours]
+        reopened = _reopened(ours, self._job)
+        ours = [client for client in ours if client not in reopened]
         unmatched, spare = {client.number: client for client in ours}, set(self._job)
-        for group in _groups(ours, sightings):
-            self._judge(group)
+        groups = list(_groups(ours, sightings))
+        claims = [c for group in groups if self._job.intersection(group.sightings) for c in group.clients]
+        crowded = _side_by_side([client for client in claims if _has_worked(client, analysis)])
+        for group in groups:
+            self._judge(group, is_lone=len(group.clients) == 1 and group.clients[0] not in crowded)
             spare.difference_update(group.sightings)
             for client in group.clients:
                 del unmatched[client.number]
         for client in unmatched.values():
             self._suspect(client, {sighting for sighting in spare if _could_hide(client, sighting)})
+        for earlier, later in reopened.items():
+            self._judge_alike(Party(earlier.number), Party(later.number))
         machines = [client for client in clients.by_party.values() if client.encloses_us]
         if job := analysis.job:
             self._judge_machines(machines, [s for s in sightings if (s.gone_ns or FOREVER) >= job.t_ns])
@@ -55,15 +62,24 @@ class Kinship:
     def belongs(self, party: Party) -> bool | None:
         return None if party in self.suspects else party in self._proven
 
-    def _judge(self, group: _Group) -> None:
+    def _judge(self, group: _Group, is_lone: bool) -> None:
+        """Beside a namesake, a client could be a stranger that happens to end with an idle worker."""
         parties, jobs = [Party(c.number) for c in group.clients], self._job.intersection(group.sightings)
         if len(parties) == len(group.sightings) == 1 and (process := group.sightings[0].process):
             self._twins[parties[0]] = Party(None, process)
-        if len(jobs) == len(group.sightings) and (len(parties) == 1 or _pair_off(group)):
+        if len(jobs) == len(group.sightings) and (is_lone or _pair_off(group)):
             self._proven.update(parties)
         else:
             for client in group.clients:
                 self._suspect(client, {sighting for sighting in jobs if _fits(client, sighting)})
+
+    def _judge_alike(self, party: Party, judged: Party) -> None:
+        if judged in self._twins:
+            self._twins[party] = self._twins[judged]
+        if judged in self._proven:
+            self._proven.add(party)
+        else:
+            self.suspects[party] = self.suspects[judged]
 
     def _judge_machines(self, machines: list[Client], sightings: list[Sighting]) -> None:
         """A whole VM stands for the job only if nothing that we can see shares it."""
@@ -84,6 +100,33 @@ def _is_jobs(sighting: Sighting, analysis: Analysis, is_job: Callable[[Process],
         return any(container.startswith(scope.containers) for scope in analysis.job_scopes)
     process = analysis.roster.process(Party(None, sighting.process))
     return process is not None and is_job(process)
+
+
+def _has_worked(client: Client, analysis: Analysis) -> bool:
+    return any(Party(client.number) in device.traced.spans for device in analysis.devices.values())
+
+
+def _reopened(clients: list[Client], jobs: set[Sighting]) -> dict[Client, Client]:
+    """Each client whose thread opened the GPU again in one sighting, as after `exec`, and the last one."""
+    found, latest = {}, dict[int, Client]()
+    for client in sorted(clients, key=lambda client: client.start_ns or 0, reverse=True):
+        later = latest.get(client.pid)
+        if later and any(_fits(later, s) and _began_during(client, s) for s in jobs):
+            found[client] = later
+        else:
+            latest[client.pid] = client
+    return found
+
+
+def _side_by_side(clients: list[Client]) -> set[Client]:
+    """Those that had the GPU open at the same time as a namesake."""
+    found, longest = set[Client](), dict[str | None, Client]()
+    for client in sorted(clients, key=lambda client: client.start_ns or 0):
+        other = longest.get(client.name)
+        if other and (client.start_ns or 0) < (other.end_ns or FOREVER):
+            found |= {client, other}
+        longest[client.name] = max(client, other or client, key=lambda each: each.end_ns or FOREVER)
+    return found
 
 
 def _groups(clients: list[Client], sightings: list[Sighting]) -> Iterator[_Group]:
@@ -107,10 +150,13 @@ def _fits(client: Client, sighting: Sighting) -> bool:
     return client.name in sighting.names and _coincides(client, sighting)
 
 
+def _began_during(client: Client, sighting: Sighting) -> bool:
+    earliest_ns = (sighting.absent_ns or 0) - _SLACK_NS
+    return client.start_ns is not None and earliest_ns <= client.start_ns <= (sighting.gone_ns or FOREVER)
+
+
 def _coincides(client: Client, sighting: Sighting) -> bool:
-    if client.start_ns is None or (sighting.absent_ns is None and sighting.holds_device):
-        return False
-    if not (sighting.absent_ns or 0) - _SLACK_NS <= client.start_ns <= (sighting.gone_ns or FOREVER):
+    if not _began_during(client, sighting) or (sighting.absent_ns is None and sighting.holds_device):
         return False
     if client.end_ns is None or sighting.last_ns is None or sighting.gone_ns is None:
         return client.end_ns is None and sighting.gone_ns is None
@@ -122,8 +168,7 @@ def _could_hide(client: Client, sighting: Sighting) -> bool:
     """For a process of the job that no client fits: it was there before us, or a name or a time is off."""
     if client.start_ns is None:
         return sighting.absent_ns is None and client.name in sighting.names
-    began_during = (sighting.absent_ns or 0) - _SLACK_NS <= client.start_ns <= (sighting.gone_ns or FOREVER)
-    return _coincides(client, sighting) or (began_during and client.name in sighting.names)
+    return _coincides(client, sighting) or (_began_during(client, sighting) and client.name in sighting.names)
 
 
 def _pair_off(group: _Group) -> bool:
