@@ -59,7 +59,7 @@ class Contention:
             if (
                 self.cast.roles[party] not in ("job", "allowed", "display")
                 and scene.belongs(party) is False
-                and not any(scene.could_be(traced, party) for traced in intruders)
+                and not any(traced in intruders for traced in scene.stand_ins(party))
                 and (self._created_context(tenure, window) or self._was_sampled(party, window))
             ):
                 intruders[party] = None

@@ -129,6 +129,12 @@ class Device:
         if len(stay := self.engine.open_stay()):
             self._enter(Stays(stay.start, np.array([end_ns]), stay.context, stay.ending))
 
+    def condense(self) -> None:
+        """Drops what only a job would need, which grows by every resident whenever one comes or goes."""
+        self.traced.condense()
+        self.sampled.condense()
+        self.holders.memory_peaks.clear()
+
     def forget(self, before_ns: int, matched: Collection[Party]) -> None:
         """A `matched` pid is known by its first stay, however long ago that was."""
         for part in (self.holders, self.sampled, self.liveness, self.vacancy):
@@ -140,7 +146,7 @@ class Device:
         self._assemble()
         stays = Stays.join([self._stays, self.engine.open_stay()])
         slots = self._samples.take_slots(start_ns, end_ns)
-        weights = self._weigh_samples(stays, end_ns)
+        weights = self._weigh_samples(stays, start_ns, end_ns)
         traced = self._continuity.touches(self.gpu.uuid, "trace", start_ns, end_ns)
         nearby = stays.between(start_ns - SAMPLE_REACH_NS, end_ns + _LOOKAHEAD_NS)
         if self._tracing and self._tracing.coverage.evicts_idle:
@@ -173,7 +179,7 @@ class Device:
             self.engine.lose_sight(watch.end_ns)
             self._tracing = None
 
-    def _weigh_samples(self, stays: Stays, end_ns: int) -> dict[Party, float]:
+    def _weigh_samples(self, stays: Stays, start_ns: int, end_ns: int) -> dict[Party, float]:
         """Per-process samples name the first resident, check on the trace, and stand in for it."""
         weights: dict[Party, float] = defaultdict(float)
         for t_ns, pid, percent in self._samples.take_processes(end_ns):
@@ -185,8 +191,10 @@ class Device:
                 around = stays.between(t_ns - 5 * MS, t_ns + 5 * MS).context.tolist()
                 self.owners.resident = party if around == [RESIDENT_CONTEXT] else RESIDENT
             if percent > 0:
-                weights[party] += percent
                 self.sampled.add_span(party, Span(t_ns, t_ns, t_ns, 0, 1))
+            # NVML holds back a dead process's last sample until its pid is reused, long after its stays.
+            if percent > 0 and t_ns >= start_ns - SAMPLE_REACH_NS:
+                weights[party] += percent
                 self._check_trace(stays.between(t_ns - SAMPLE_REACH_NS, t_ns + 50 * MS), party, t_ns)
         return weights
 

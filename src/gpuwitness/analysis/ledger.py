@@ -8,6 +8,7 @@ from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -77,6 +78,12 @@ class Ledger:
     def holders_at(self, t_ns: int) -> list[Party]:
         """Who had the engine from before an edge until after it."""
         return [p for p, spans in self.spans.items() if any(s.start_ns < t_ns < s.end_ns for s in spans)]
+
+    def condense(self) -> None:
+        """Without a job there is no window. A bare pid keeps its spans, since it may stand for a newcomer."""
+        for party, spans in self.spans.items():
+            if party.process and len(spans) > 1:
+                spans[:] = [reduce(Span.merged, spans)]
 
     def forget(self, before_ns: int, keep: Collection[Party] = ()) -> None:
         """Without a job there is no window, so a party's past collapses into one span."""

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from gpuwitness.analysis.memory.merge import merge_summaries
 from gpuwitness.analysis.reasons import reason
-from gpuwitness.report import Evidence, FileReport, Reason, Report, Verdict
+from gpuwitness.analysis.succession import weakest
+from gpuwitness.report import FileReport, Reason, Report, Verdict
 
 _WORST_FIRST: tuple[Verdict, ...] = ("contended", "unqualified", "exclusive")
-_WEAKEST_FIRST: tuple[Evidence, ...] = ("none", "sampled", "traced")
 
 
 def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:
@@ -25,7 +25,7 @@ def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:
     return Report(
         schema=1,
         verdict=next((verdict for verdict in _WORST_FIRST if verdict in verdicts), None),
-        evidence=min((report.evidence for _, report in judged), key=_WEAKEST_FIRST.index),
+        evidence=weakest(report.evidence for _, report in judged),
         reasons=_attributed((file, report.reasons) for file, report in judged),
         gpus=[replace(gpu, file=file.path) for file, report in parts for gpu in report.gpus],
         unified_memory=merge_summaries(report.unified_memory for _, report in parts),

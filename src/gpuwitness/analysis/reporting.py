@@ -6,6 +6,7 @@ from typing import TypeVar
 from gpuwitness.analysis.activity import summary as activity
 from gpuwitness.analysis.device import Device
 from gpuwitness.analysis.memory.summary import summarise
+from gpuwitness.analysis.naming import names_gpu
 from gpuwitness.analysis.reasons import reason
 from gpuwitness.analysis.rows import Rows
 from gpuwitness.analysis.scene import Scene
@@ -49,15 +50,10 @@ def build_report(analysis: Analysis, rules: Rules | None = None) -> Report:
 
 
 def select_gpus(devices: Iterable[Device], wanted: Iterable[str]) -> list[Device]:
-    """By NVML's index, as `nvidia-smi` shows it, or by the beginning of a UUID."""
+    """Each word must name just one."""
     devices, selected = list(devices), []
     for word in wanted:
-        if word.isdigit() and len(word) < 4:
-            found = [device for device in devices if str(device.gpu.index) == word]
-        else:
-            found = [
-                d for d in devices if d.gpu.uuid.removeprefix("GPU-").startswith(word.removeprefix("GPU-"))
-            ]
+        found = [device for device in devices if names_gpu(word, device.gpu.index, device.gpu.uuid)]
         if len(found) != 1:
             known = ", ".join(f"{device.gpu.index} ({device.gpu.uuid})" for device in devices) or "unknown"
             raise GpuwitnessError(

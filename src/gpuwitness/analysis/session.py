@@ -23,6 +23,9 @@ from gpuwitness.evidence.processes import Census, Exit, Openers, Process
 from gpuwitness.evidence.stream import AnyRecord, Frame
 from gpuwitness.units import SECOND
 
+_JOBLESS_NS = 300 * SECOND
+"""A job starts long before this, if there is one."""
+
 
 class Analysis:
     """Feed it frames, call `finish`, and give it to `reporting.build_report`.
@@ -34,6 +37,8 @@ class Analysis:
     def __init__(self, totals: Totals | None = None, step_ns: int | None = None) -> None:
         self.totals = totals or Totals()
         self.listeners: list[Callable[[Step], None]] = []
+        self.record_listeners: list[Callable[[AnyRecord, Frame], None]] = []
+        """Get each record once, after the analysis has taken it in."""
         self.roster = Roster()
         self.workloads = Workloads(self.roster)
         self.clients = Clients()
@@ -46,7 +51,7 @@ class Analysis:
         self.job_scopes: list[JobScope] = []
         self.job_end: JobEnd | None = None
         self.finished = False
-        self._fixed_step_ns = step_ns
+        self._fixed_step_ns, self._condensed_ns = step_ns, 0
 
     @classmethod
     def of(
@@ -71,11 +76,17 @@ class Analysis:
             self._add(record, frame)
             if isinstance(record, ActivityRecord):
                 self.workloads.add(record, frame, self.totals)
+            for listener in self.record_listeners:
+                listener(record, frame)
         step_ns = self._step_ns
         for device in self.devices.values():
             if frame.t_ns > device.settled_ns + step_ns:
                 self._publish(device.settle(self.continuity.watermark_ns, step_ns))
         self.workloads.settle(frame, self.devices)
+        if not self.job and frame.t_ns - (self._condensed_ns or self.continuity.start_ns or 0) > _JOBLESS_NS:
+            self._condensed_ns = frame.t_ns
+            for device in self.devices.values():
+                device.condense()
 
     def finish(self) -> None:
         """Settles what is left. No frame may follow."""
