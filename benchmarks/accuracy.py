@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Per-process load by `gpuwitness top --json` and by nvitop, against loads that time themselves.
 
-    python benchmarks/accuracy.py [--seconds 60] [--seed N] [--gpu INDEX]
+    python -m benchmarks.accuracy [--seconds 60] [--seed N] [--gpu INDEX]
 
 It needs nvitop and a GPU that nobody else is using. Both tools are read once a second, and each reading is
 compared with the truth for the second that it describes.

@@ -1,10 +1,4 @@
-#!/usr/bin/env python3
 """The tables of docs/busy-time.md that need no GPU: real recordings, and a simulator (synthetic)."""
-
-import sys
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from gpuwitness.units import SECOND
 from tests import test_busy_time as busy_time

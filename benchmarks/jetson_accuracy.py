@@ -1,16 +1,10 @@
-#!/usr/bin/env python3
 """How well loads come out on the stand-in Jetson. All of it is synthetic: no figure is from a real board.
 
-python benchmarks/jetson_accuracy.py
+python -m benchmarks.jetson_accuracy
 """
 
-import sys
 import tempfile
-from pathlib import Path
 from statistics import mean
-
-ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT), str(ROOT / "src")]
 
 from tests import jetsons, recordings
 

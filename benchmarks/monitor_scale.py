@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """What `top`, `record`, `serve` and `report` on a history cost, usually and with ten times the input.
 
-    python benchmarks/monitor_scale.py [COMMAND]...
+    python -m benchmarks.monitor_scale [COMMAND]...
 
 It needs no GPU. The usual input is a synthetic minute of one full GPU with 8 processes, one of which is
 replaced every 10 s, at 960 records a second. Then one thing at a time is made ten times as much. Each cell
@@ -18,9 +17,6 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
-
-ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT), str(ROOT / "src")]
 
 from gpuwitness.capture.reader import CaptureReader
 from gpuwitness.capture.writer import CaptureWriter

@@ -1,4 +1,4 @@
-"""The size of a capture and the cost of its report: python benchmarks/report_scale.py [RECORDS]...
+"""The size of a capture and the cost of its report: python -m benchmarks.report_scale [RECORDS]...
 
 The captures are synthetic: the steady middle of a real recording of three random loads, repeated.
 The peer is the least that any reader must do, which is to unpack the capture's frames.
@@ -12,8 +12,6 @@ from array import array
 from pathlib import Path
 
 from msgspec.structs import replace
-
-sys.path.insert(0, str(ROOT := Path(__file__).resolve().parent.parent))
 
 from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
@@ -49,7 +47,9 @@ def later(record, by_ns):
 
 def write(path, wanted):
     """Returns the number of records and the seconds that they span."""
-    frames = list(replay.frames(replay.load(ROOT / "tests/data/linux/random-three.json.gz")))
+    frames = list(
+        replay.frames(replay.load(Path(__file__).parents[1] / "tests/data/linux/random-three.json.gz"))
+    )
     sampled = [f.t_ns for f in frames if any(isinstance(r, LoadSamples) for r in f.records)]
     start_ns, end_ns = sampled[3], sampled[5]
     loop = [frame for frame in frames if start_ns < frame.t_ns <= end_ns]

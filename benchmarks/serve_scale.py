@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """`serve` at scale, on synthetic streams. It needs no GPU.
 
-    python benchmarks/serve_scale.py [scrape] [memory] [history]
+    python -m benchmarks.serve_scale [scrape] [memory] [history]
 
 Each part runs at two sizes, one ten times the other. Times are CPU time.
 """
@@ -18,9 +17,6 @@ from statistics import median
 
 import psutil
 from msgspec.structs import replace
-
-ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT), str(ROOT / "src")]
 
 from benchmarks._processes import cpu_ns
 from gpuwitness.evidence.processes import Exit, Process

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Whether the app's memory stays flat over a replay of 20 minutes and of ten times that. It needs no GPU.
 
-    python benchmarks/top_memory.py [MINUTES]
+    python -m benchmarks.top_memory [MINUTES]
 
 The load is synthetic: a full GPU with four processes, one of which is replaced every 10 s. The real app plays
 it from a capture, without a terminal and as fast as it can.
@@ -14,9 +13,6 @@ import tempfile
 from pathlib import Path
 
 import psutil
-
-ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT), str(ROOT / "src")]
 
 from gpuwitness.monitor import feeds
 from gpuwitness.monitor.intervals import Intervals
@@ -49,7 +45,7 @@ def main(minutes):
         path = Path(folder, "long.gpuw")
         crowd = f"Crowd({10 * minutes * 60 + 2}, seats=4, lifetime_s=10).write(Path({str(path)!r}))"
         # In another process, so that the heap which writing leaves behind cannot hide any growth.
-        code = f"import sys; sys.path[:0] = {sys.path[:2]}; from tools.crowd import Crowd, Path; {crowd}"
+        code = f"from tools.crowd import Crowd, Path; {crowd}"
         subprocess.run([sys.executable, "-c", code], check=True)
         sizes = asyncio.run(play(path, minutes))
     growth = max(sizes) / sizes[0] - 1
