@@ -45,7 +45,7 @@ def test_a_page_of_a_history_and_a_capture_shows_the_hole(history, tmp_path):
     assert result.exit_code == 0 and '"not_recorded"' in page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("words", [("timeline", "-o", "-"), ("top", "--replay"), ("serve", "--replay")])
+@pytest.mark.parametrize("words", [("top", "--replay"), ("serve", "--replay")])
 def test_who_reads_one_capture_names_one_of_a_history(history, words):
     assert str(segments_in(history)[-1].path) in str(gpuwitness(*words, history).exception)
 

@@ -74,13 +74,16 @@ def test_kernels_and_copies_are_reported_and_kept(start, tmp_path):
     )
 
 
-def test_a_graph_launch_spans_its_kernels_and_adds_no_work(start):
+def test_a_graph_launch_spans_its_kernels_and_adds_no_work(start, tmp_path):
     run = start(job("init graph pause launch graph")).finish()
     (graph,) = (activity := run.rows[0]["activity"])["graphs"]
     assert (graph["name"], graph["count"], run.counts, len(activity["kernels"])) == ("graph 7", 2, [4003], 1)
     assert graph["duration_ns"] == pytest.approx(100 * MS, rel=0.01)
     assert run.gpu["job"]["busy_ns"] == pytest.approx(100 * MS, rel=0.01)
     assert "graph of those kernels" in run.text and run.notes == set()
+    lines = live.gpuwitness(tmp_path, "timeline", tmp_path / "run.gpuw", "--format=jsonl", "-o-").stdout
+    spans = [event for event in map(json.loads, lines.splitlines()) if event["kind"] in ("graph", "copy")]
+    assert [event["name"] for event in spans] == ["graph 7"] * 2
 
 
 def test_each_process_has_its_own_and_a_burst_arrives_whole(start):

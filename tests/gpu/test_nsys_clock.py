@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -13,26 +14,20 @@ from tests.timelines import select
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nsys"), reason="needs nsys")]
 
+NSYS = shlex.split("nsys profile -t cuda -s none --cpuctxsw=none --gpuctxsw=true --export=sqlite -o run")
+
 
 def test_an_export_is_placed_by_the_switches_that_it_shares_with_a_capture(tmp_path):
     def gpuwitness(*words):
         line = [sys.executable, "-m", "gpuwitness", *words]
         return subprocess.run(line, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    nsys = [
-        "nsys",
-        "profile",
-        "--trace=cuda",
-        "--sample=none",
-        "--gpuctxsw=true",
-        "--export=sqlite",
-        "-o",
-        "run",
-    ]
     with rival() as pid:
         gpuwitness(
-            "run", "--no-fail", "-o", "run.gpuw", "--", *nsys, *command(Plan(busy_ns=7 * MS, kernels=100))
+            "run", "--no-fail", "-o", "run.gpuw", "--", *NSYS, *command(Plan(busy_ns=7 * MS, kernels=100))
         )
+    if not (tmp_path / "run.sqlite").exists() and (tmp_path / "run.qdstrm").exists():
+        pytest.skip("this nsys can record but not export")
     lines = gpuwitness("timeline", "run.gpuw", "run.sqlite", "--format=jsonl", "-o-")
     events = [json.loads(line) for line in lines.splitlines()]
     (clock,) = select(events, kind="clock", file="run.sqlite")

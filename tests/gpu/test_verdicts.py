@@ -49,7 +49,7 @@ def finish(folder, process):
     status = process.wait(120)
     if keep := os.environ.get("GPUWITNESS_TEST_KEEP"):
         name = os.environ["PYTEST_CURRENT_TEST"].split("::")[-1].split()[0]
-        shutil.copy(folder / "run.gpuw", Path(keep, f"{name}-{status}.gpuw"))
+        shutil.copy(folder / "run.gpuw", Path(keep, f"{name}-{folder.name[-8:]}-{status}.gpuw"))
     return status, json.loads((folder / "run.json").read_text())
 
 

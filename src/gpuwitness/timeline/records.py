@@ -18,6 +18,7 @@ from gpuwitness.timeline.events import Kind
 _WORK: dict[int, tuple[Kind, str | None]] = {
     Operation.KERNEL: ("kernel", None),
     Operation.GRAPH: ("graph", None),
+    Operation.GRAPH_SPAN: ("graph", None),
     Operation.MEMSET: ("memset", "memset"),
     Operation.COPY: ("copy", "copy"),
     Operation.COPY_HTOD: ("copy", "HtoD"),
@@ -83,7 +84,8 @@ def _activities(batch: Activities, owner: Party) -> Iterator[Draft]:
         fields: dict[str, Any] = {"name": name or [names.get(n) or kind for n in indices[rows].tolist()]}
         if name:
             fields["size_bytes"] = [None if each == UNKNOWN_SIZE else each for each in size[rows].tolist()]
-        lane = f"{'Copies' if name else 'Kernels'}, stream {stream}"
+        title = "Copies" if name else "Graphs" if operation == Operation.GRAPH_SPAN else "Kernels"
+        lane = f"{title}, stream {stream}"
         yield Draft(kind, batch.gpu, lane, start[rows], duration[rows], fields | {"stream": stream}, owner)
 
 

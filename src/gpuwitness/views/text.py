@@ -122,7 +122,10 @@ def _gpu(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
 def _processes(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
     rows = [["role", "pid", "user", "busy", "held", "stays", "when", "process"]]
     rows += [_process(row, origin_ns) for row in gpu.processes[:_MOST_ROWS]]
-    header, *lines = table(rows, right={1, 4, 5})
+    if gpu.verdict is None and all(row.role == "other" for row in gpu.processes):  # other than whom?
+        header, *lines = table([row[1:] for row in rows], right={0, 3, 4})
+    else:
+        header, *lines = table(rows, right={1, 4, 5})
     yield click.style(f"  {header}", dim=True)
     yield from (f"  {line}" for line in lines)
     if (more := len(gpu.processes) - _MOST_ROWS) > 0:
