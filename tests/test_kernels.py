@@ -32,6 +32,13 @@ def test_a_kernel_agrees_with_its_own_count(names):
     assert [each.driver_pid for each in kernel.preempted_by] == [rival.driver_pid]
 
 
+def test_a_graph_has_its_launches_and_the_preemptions_of_its_kernels():
+    (job,) = rows(report_of([DATA / "graph.gpuw"]), "job")
+    (graph,), kernel = job.activity.graphs, job.activity.kernels[0]
+    assert (graph.count, kernel.count, graph.preemptions) == (100, 500, kernel.preemptions)
+    assert graph.on_gpu_ns == pytest.approx(kernel.on_gpu_ns, rel=0.02)
+
+
 @pytest.fixture
 def changed(tmp_path):
     def changed(change, name="trace.json"):

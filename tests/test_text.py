@@ -72,3 +72,12 @@ def test_a_period_is_named_beside_the_job():
     part = build_report(Analysis.of(stream, Totals(START_NS + 2005 * MS)))
     assert "The figures cover 2.000 to" in text.render(part)
     assert "The figures cover" not in text.render(report_of(stream))
+
+
+def test_roles_are_shown_only_beside_a_job():
+    report = report_of(frames(recording(visited_by(OTHER), [(JOB, "compute", 150, 2850)])))
+    assert "  role  " in text.render(report)
+    (gpu,) = report.gpus
+    report.verdict = gpu.verdict = None
+    gpu.processes = [row for row in gpu.processes if row.role == "other"]
+    assert "  role  " not in text.render(report) and " held " in text.render(report)

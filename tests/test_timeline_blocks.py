@@ -47,7 +47,7 @@ def test_a_capture_places_blocks_inside_the_profilers_kernels(log, name):
     assert clock["gpu"] == stay["gpu"]
     for launch, kernel in zip(select(events, kind="launch"), kernels, strict=True):
         assert 0 < kernel["duration_ns"] - launch["duration_ns"] < 2 * US
-        assert abs(launch["start_ns"] - kernel["start_ns"]) < clock["uncertainty_ns"] < 200 * US
+        assert abs(launch["start_ns"] - kernel["start_ns"]) < clock["uncertainty_ns"] < 50 * US
         assert stay["start_ns"] < launch["start_ns"] < end_ns(launch) < end_ns(stay)
 
 

@@ -1,5 +1,6 @@
-"""Profiles on a capture's clock. The exports are synthetic, but hold the switches of real recordings."""
+"""Profiles on a capture's clock. Those of `export_of` are synthetic, but hold real switches."""
 
+import gzip
 from functools import cache
 from pathlib import Path
 
@@ -122,3 +123,12 @@ def test_a_real_pytorch_trace_is_bounded_by_its_own_capture_only():
 def test_the_kernels_of_a_job_that_is_alone_bound_nothing():
     folder = KERNELS.with_name("blocks")
     assert placed(folder / "waves.gpuw", folder / "waves.trace.json.gz")[1] is None
+
+
+def test_a_real_export_meets_the_capture_of_its_run(tmp_path):
+    profile, capture = tmp_path / "run.sqlite", KERNELS / "beside-nsys.gpuw"
+    profile.write_bytes(gzip.decompress((KERNELS / "beside-nsys.sqlite.gz").read_bytes()))
+    theirs, bound_ns = placed(capture, profile)
+    ours = [stay["start_ns"] for stay in select(events_of(capture), kind="stay")]
+    errors_ns = [min(abs(stay["start_ns"] - t_ns) for t_ns in ours) for stay in theirs[1:]]
+    assert len(errors_ns) > 700 and max(errors_ns) < 5 * US < bound_ns < MS
