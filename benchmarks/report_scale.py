@@ -21,6 +21,7 @@ from gpuwitness.evidence.stream import OBSERVER, Framer
 from gpuwitness.units import SECOND
 from tools import replay
 
+RECORDING = Path(__file__).parents[1] / "tests/data/linux/random-three.json.gz"
 UNPACK = """import sys, pathlib
 from gpuwitness.capture.reader import CaptureReader
 for frame in CaptureReader(pathlib.Path(sys.argv[1])).frames(): pass"""
@@ -47,9 +48,7 @@ def later(record, by_ns):
 
 def write(path, wanted):
     """Returns the number of records and the seconds that they span."""
-    frames = list(
-        replay.frames(replay.load(Path(__file__).parents[1] / "tests/data/linux/random-three.json.gz"))
-    )
+    frames = list(replay.frames(replay.load(RECORDING)))
     sampled = [f.t_ns for f in frames if any(isinstance(r, LoadSamples) for r in f.records)]
     start_ns, end_ns = sampled[3], sampled[5]
     loop = [frame for frame in frames if start_ns < frame.t_ns <= end_ns]

@@ -4,11 +4,12 @@ A window's edges are known only at the end, when we know who the job was. But ea
 somebody came or went, so it is enough to add up what lies between such moments.
 """
 
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 
@@ -25,6 +26,9 @@ class Span:
     end_ns: int
     held_ns: int
     stays: int
+
+    def begins_within(self, start_ns: int, end_ns: int) -> bool:
+        return self.last_start_ns >= start_ns and self.start_ns <= end_ns
 
     def merged(self, other: "Span") -> "Span":
         return Span(
@@ -67,13 +71,18 @@ class Ledger:
 
     def within(self, party: Party, start_ns: int, end_ns: int) -> Span | None:
         """The stays that start in the period. A stay starts with work, but may go on long after it."""
-        spans = self.spans.get(party, [])
-        total = _total([span for span in spans if span.last_start_ns >= start_ns and span.start_ns <= end_ns])
+        total = _total([span for span in self.spans.get(party, []) if span.begins_within(start_ns, end_ns)])
         if total is None or total.end_ns <= end_ns or total.last_start_ns > end_ns:
             return total
         return Span(
             total.start_ns, total.last_start_ns, end_ns, total.held_ns - total.end_ns + end_ns, total.stays
         )
+
+    def has_any_within(self, party: Party, start_ns: int, end_ns: int) -> bool:
+        """It looks first where the answer usually is, since pid 0 has a span for each of its newcomers."""
+        spans = self.spans.get(party, [])
+        likely = bisect_left(spans, start_ns, key=lambda span: span.last_start_ns)
+        return any(span.begins_within(start_ns, end_ns) for span in chain(spans[likely : likely + 1], spans))
 
     def holders_at(self, t_ns: int) -> list[Party]:
         """Who had the engine from before an edge until after it."""
@@ -94,7 +103,4 @@ class Ledger:
 
 
 def _total(spans: list[Span]) -> Span | None:
-    total = None
-    for span in spans:
-        total = span if total is None else total.merged(span)
-    return total
+    return reduce(Span.merged, spans) if spans else None

@@ -63,7 +63,7 @@ def _unseen_newcomers(scene: Scene) -> Iterator[tuple[int, int, str]]:
         queue = bisect(changes_ns, tenure.first_ns + _CREATION_NS) - bisect(changes_ns, start_ns)
         queue += arrivals[tenure.first_ns]
         end_ns = tenure.first_ns + _CREATION_NS + _CREATION_NS_EACH * queue
-        if not any(ledger.within(traced, start_ns, end_ns) for traced in scene.stand_ins(party)):
+        if not any(ledger.has_any_within(traced, start_ns, end_ns) for traced in scene.stand_ins(party)):
             yield tenure.first_ns, due_ns, f"{_pid(party)} created a context, which it does not show"
 
 

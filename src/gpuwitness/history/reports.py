@@ -14,11 +14,11 @@ from gpuwitness.analysis.succession import join
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Rules
 from gpuwitness.excerpt import analyse
-from gpuwitness.history.holes import add_holes, date_of, holes_in, in_words
+from gpuwitness.history.holes import add_holes, date_of, in_words
 from gpuwitness.history.lanes import Part, join_timelines
 from gpuwitness.history.stretches import Stretch, stretches_in
 from gpuwitness.periods import Moment, Offset, unix_ns
-from gpuwitness.report import CoverageGap, Period, Reason, Report
+from gpuwitness.report import Period, Reason, Report
 from gpuwitness.units import MS, SECOND
 
 _DAY_NS = 86400 * SECOND
@@ -32,7 +32,7 @@ def history_report(
     lanes: Lanes | None = None,
     progress: Callable[[float], None] = lambda fraction: None,
 ) -> Report:
-    period, stretches, _ = select(folder, start, end)
+    period, stretches = select(folder, start, end)
     parts: list[Part] = []
     read = []
     for stretch, tell in zip(stretches, _shares(stretches, period, progress), strict=True):
@@ -52,10 +52,8 @@ def history_report(
     return report
 
 
-def select(
-    folder: Path, start: Moment | None, end: Moment | None
-) -> tuple[Period, list[Stretch], list[CoverageGap]]:
-    """The period, the stretches in it, and the holes between them. Reading them may find more."""
+def select(folder: Path, start: Moment | None, end: Moment | None) -> tuple[Period, list[Stretch]]:
+    """The period, and the stretches in it."""
     stretches = stretches_in(folder)
     last = max(stretches, key=lambda stretch: stretch.end_unix_ns)
     whole = Period(stretches[0].start_unix_ns, last.end_unix_ns)
@@ -67,8 +65,7 @@ def select(
     if not inside:
         asked = f"from {in_words(period)}" if period.start_ns < period.end_ns else "in that period"
         raise GpuwitnessError(f"{folder} has nothing {asked}; it reaches from {in_words(whole)}")
-    held = (Period(stretch.start_unix_ns, stretch.end_unix_ns) for stretch in inside)
-    return period, inside, list(holes_in(held, period))
+    return period, inside
 
 
 def analyse_stretch(

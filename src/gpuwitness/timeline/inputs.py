@@ -60,7 +60,7 @@ class Inputs:
         self.files.append(Input(name, [recording], []))
 
     def _history(self, name: str, folder: Path, progress: Progress) -> Input:
-        period, stretches, _ = select(folder, *self._moments())
+        period, stretches = select(folder, *self._moments())
         self._settle(period)
         parts: list[tuple[Recording, Period]] = []
         for stretch in stretches:
