@@ -195,14 +195,16 @@ class Device:
             # NVML holds back a dead process's last sample until its pid is reused, long after its stays.
             if percent > 0 and t_ns >= start_ns - SAMPLE_REACH_NS:
                 weights[party] += percent
-                self._check_trace(stays.between(t_ns - SAMPLE_REACH_NS, t_ns + 50 * MS), party, t_ns)
+                self._check_trace(stays, party, t_ns)
         return weights
 
-    def _check_trace(self, nearby: Stays, loaded: Party, t_ns: int) -> None:
-        contexts = set(nearby.context.tolist())
-        is_shown = loaded.driver_pid in [pid_of(context) for context in contexts]
+    def _check_trace(self, stays: Stays, loaded: Party, t_ns: int) -> None:
+        first = stays.end.searchsorted(t_ns - SAMPLE_REACH_NS)
+        nearby = stays.context[first : stays.start.searchsorted(t_ns + 50 * MS)]
+        is_shown = loaded.driver_pid is not None and loaded.driver_pid in pid_of(nearby)
         if not is_shown and self._continuity.covers(self.gpu.uuid, "trace", t_ns, t_ns):
-            self.liveness.compare(loaded, {self.owners.of(context, t_ns) for context in contexts}, t_ns)
+            on_engine = {self.owners.of(context, t_ns) for context in set(nearby.tolist())}
+            self.liveness.compare(loaded, on_engine, t_ns)
 
     def _book(self, end_ns: int) -> None:
         """Enters the stays that have ended in the ledger, and drops those that no step needs any more."""
