@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
-from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.session import Analysis, step_for
 from gpuwitness.analysis.totals import Totals
 from gpuwitness.errors import CaptureError, GpuwitnessError
 from gpuwitness.evidence.job import Job
@@ -51,7 +51,7 @@ def analyse(
         return Analysis.of(_frames(capture, progress), totals, follow)
     # In a PID namespace a process is matched to its pid in the trace by how it first appeared.
     can_seek = timeline.host is not None and timeline.host.shares_driver_pids
-    analysis = Analysis(totals)
+    analysis = Analysis(totals, step_for(timeline.length_ns(totals)) if can_seek else None)
     if follow:
         follow(analysis)
     from_ns = totals.from_ns - _RUN_UP_NS if can_seek else None
@@ -108,6 +108,9 @@ class _Timeline:
                 f"and lasts {format_duration(self._end_ns - self._start_ns)}"
             )
         return Totals(from_ns, to_ns)
+
+    def length_ns(self, totals: Totals) -> int:
+        return min(totals.to_ns, self._end_ns) - max(totals.from_ns, self._start_ns)
 
     def _place(self, moment: Moment, earliest_ns: int) -> int:
         if isinstance(moment, Offset):

@@ -27,11 +27,16 @@ _JOBLESS_NS = 300 * SECOND
 """A job starts long before this, if there is one."""
 
 
+def step_for(length_ns: int) -> int:
+    """A step costs about the same whatever its length, so a longer capture gets longer ones."""
+    return (1 if length_ns < 120 * SECOND else 5 if length_ns < 600 * SECOND else 10) * SECOND
+
+
 class Analysis:
     """Feed it frames, call `finish`, and give it to `reporting.build_report`.
 
-    Each settled `Step` is added to `totals` and passed to the `listeners`. A step costs about the same
-    whatever its length, so unless `step_ns` fixes that, steps grow from 1 s to 10 s as the capture gets long.
+    Each settled `Step` is added to `totals` and passed to the `listeners`. Unless `step_ns` fixes it, its
+    length follows that of the stream so far.
     """
 
     def __init__(self, totals: Totals | None = None, step_ns: int | None = None) -> None:
@@ -107,11 +112,7 @@ class Analysis:
 
     @property
     def _step_ns(self) -> int:
-        age_ns = self.continuity.end_ns - (self.continuity.start_ns or 0)
-        return (
-            self._fixed_step_ns
-            or (1 if age_ns < 120 * SECOND else 5 if age_ns < 600 * SECOND else 10) * SECOND
-        )
+        return self._fixed_step_ns or step_for(self.continuity.end_ns - (self.continuity.start_ns or 0))
 
     def _add(self, record: AnyRecord, frame: Frame) -> None:
         self.memory.add(record, frame.source)
