@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from gpuwitness.analysis.usage import usage_by
 from gpuwitness.importers.reports import report_of
 from gpuwitness.periods import Offset
 from gpuwitness.sources.kernels.sender import LEFT, Sender
-from gpuwitness.units import MS, SECOND
+from gpuwitness.units import MS, SECOND, format_duration
+from gpuwitness.views import text
 from tests.recordings import rows
 
 DATA = Path(__file__).parent / "data" / "kernels"
@@ -39,6 +41,13 @@ def test_a_graph_has_its_launches_and_the_preemptions_of_its_kernels():
     assert graph.on_gpu_ns == pytest.approx(kernel.on_gpu_ns, rel=0.02)
 
 
+def test_a_periods_table_has_only_that_periods_part_of_a_visit():
+    report = report_of([DATA / "graph.gpuw"], start=Offset(300 * MS, True))
+    rival = max(rows(report, "other"), key=lambda row: row.held_ns or 0)
+    (line,) = (line for line in text.render(report).splitlines() if f"other  {rival.pid}" in line)
+    assert rival.in_window.held_ns > 300 * MS and f" {format_duration(rival.held_ns)} " in line
+
+
 @pytest.fixture
 def changed(tmp_path):
     def changed(change, name="trace.json"):
@@ -61,6 +70,13 @@ def of_another_day(document):
 
 def on_two_gpus(document):
     document["traceEvents"][0]["args"]["device"] = 1
+
+
+def test_a_trace_that_stays_apart_is_not_added_to_its_captures_totals(changed):
+    alone, both = (
+        usage_by(report_of(files), "user") for files in ([CAPTURE], [CAPTURE, changed(of_another_process)])
+    )
+    assert sum(usage.busy_ns or 0 for usage in both) == sum(usage.busy_ns or 0 for usage in alone)
 
 
 @pytest.mark.parametrize("change", [of_another_process, of_another_day, on_two_gpus])

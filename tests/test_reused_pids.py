@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import gpuwitness
+from gpuwitness.units import MS
 from tests.recordings import codes
 
 DATA = Path(__file__).parent / "data" / "edges"
@@ -21,3 +22,17 @@ DATA = Path(__file__).parent / "data" / "edges"
 def test_verdict(name, verdict, reasons):
     report = gpuwitness.load(DATA / f"{name}.gpuw")
     assert (report.verdict, codes(report)) == (verdict, reasons)
+
+
+def test_time_that_may_be_the_jobs_is_within_its_bounds():
+    known, unproven = (
+        gpuwitness.load(DATA / f"neighbour-reuses-pid{where}.gpuw").gpus[0].job
+        for where in ("", "-in-namespace")
+    )
+    assert unproven.busy_low_ns < known.busy_ns < unproven.busy_high_ns
+
+
+@pytest.mark.parametrize("period", [{}, {"start": "1s"}, {"end": "1s"}])
+def test_a_period_does_not_change_what_is_tolerated(period):
+    rules = gpuwitness.Rules(tolerate_ns=7 * MS)
+    assert gpuwitness.load(DATA / "neighbour-reuses-pid.gpuw", rules=rules, **period).verdict == "exclusive"

@@ -87,6 +87,11 @@ def test_spoilt_run_is_never_exclusive():
     assert len(seeds_with(("spoilt", "contended"))) > 50
 
 
+def test_seeds_that_longer_runs_found():
+    """A pid and context that are reused while the census pauses, and an idle resident beside a stall."""
+    assert (outcome(28413), outcome(30035)) == (("spoilt", "contended"), ("clean", "unqualified"))
+
+
 def test_clean_run_is_never_contended_and_seldom_unqualified():
     assert seeds_with(("clean", "contended")) == []
     assert len(seeds_with(("clean", "exclusive"))) > 4 * len(seeds_with(("clean", "unqualified")))

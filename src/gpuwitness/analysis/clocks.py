@@ -22,8 +22,11 @@ class GpuClock:
         """Keeps the offset while readings agree with it: each new one would bend a stay by its own error."""
         low, high = pair.before_ns - pair.gpu_ns, pair.after_ns - pair.gpu_ns
         error_ns = 0 if self.offset_ns is None else max(low - self.offset_ns, self.offset_ns - high)
-        if self.offset_ns is None or error_ns > _PLAY_NS:
+        if self.offset_ns is None:
             self.offset_ns = (low + high) // 2
+        elif error_ns > _PLAY_NS:  # the middle of a reading that was kept waiting is far from the truth
+            margin_ns = min((high - low) // 2, 2 * _PLAY_NS)
+            self.offset_ns = min(max(self.offset_ns, low + margin_ns), high - margin_ns)
         previous_ns, self._read_ns = self._read_ns, pair.after_ns
         if error_ns <= _GPU_JUMP_NS + _SLEW * abs(pair.after_ns - previous_ns):
             return None

@@ -74,8 +74,8 @@ class Contention:
         )
 
     def _was_sampled(self, party: Party, window: Window) -> bool:
-        """The first samples may be of earlier work. Beside a whole trace, `proof` doubts that stretch."""
-        start_ns = window.start_ns + SAMPLE_REACH_NS * self.doubts.trace_is_whole
+        """The first samples may be of earlier work. Beside a trace, other checks doubt that stretch."""
+        start_ns = window.start_ns + SAMPLE_REACH_NS * self.doubts.trace_lost_nothing
         return start_ns <= window.end_ns and bool(
             self.scene.device.sampled.within(party, start_ns, window.end_ns)
         )
@@ -83,13 +83,11 @@ class Contention:
     @cached_property
     def _intrusion_ns(self) -> float | None:
         """The time that they took from the job: their stays, less what they are proven to have idled."""
-        uses, total = self.scene.analysis.totals.gpus[self.scene.uuid].uses, 0.0
-        whole = self.scene.analysis.totals.from_ns <= self.cast.lifetime.start_ns
-        whole &= self.scene.analysis.totals.to_ns >= self.cast.lifetime.end_ns
+        uses, total = self.scene.analysis.job_totals.gpus[self.scene.uuid].uses, 0.0
         for party, span in self.intruders.items():
             if span is None:
                 return None
-            most_ns = uses[party].high_ns + span.stays * _STAY_COST_NS if whole and party in uses else FOREVER
+            most_ns = uses[party].high_ns + span.stays * _STAY_COST_NS if party in uses else FOREVER
             total += min(span.held_ns, most_ns)
         return total
 

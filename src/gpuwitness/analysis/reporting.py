@@ -72,14 +72,25 @@ def _reasons(analysis: Analysis, covered: list[Judge], judges: list[Judge]) -> I
             if judge.doubts.evidence != "traced" or judge.doubts.trace_broke_off:
                 yield judge.doubts.absence("trace")
     elif covered:
+        job_was_seen = any(judge.cast.window for judge in covered)
         for judge in covered:
-            yield from judge.reasons
+            is_aside = job_was_seen and not (judge.cast.window or judge.rules.gpus)
+            yield from _of_another_gpu(judge) if is_aside else judge.reasons
     else:
         if all(each.code != "kernels_only" for judge in judges for each in judge.reasons):
             yield reason("no_gpu_work", where="any GPU")
         yield from (each for judge in judges for each in judge.reasons if each.code != "no_gpu_work")
     if analysis.finished and (analysis.continuity.is_cut_off or (analysis.job and not analysis.job_end)):
         yield reason("capture_cut_off")
+
+
+def _of_another_gpu(judge: Judge) -> Iterator[Reason]:
+    """The job was seen elsewhere, and part of it may have been here unseen."""
+    gpu = judge.scene.device.gpu
+    name = gpu.uuid if gpu.index is None else f"GPU {gpu.index}"
+    for each in [each for each in judge.reasons if each.code != "no_gpu_work"] or judge.reasons:
+        remedy = f"If the job does not use {name}, name those that it does with --gpu. {each.remedy}"
+        yield Reason(each.code, f"On {name}: {each.message}", remedy)
 
 
 def _no_gpu(analysis: Analysis) -> Iterator[Reason]:

@@ -33,6 +33,8 @@ class Rows:
         if not parties:
             return None
         held_ns, busy_ns, low_ns, high_ns = self._figures(list(parties))
+        if high_ns is not None:  # whoever could not be identified may have been the job
+            high_ns += round(self._use(list(self._judge.contention.unidentified)).high_ns)
         if workloads(self._scene):
             rows = [row for row in processes if row.role == "job"]
             if any(row.activity for row in rows) and all(row.busy_ns is not None for row in rows):

@@ -41,6 +41,8 @@ class Analysis:
 
     def __init__(self, totals: Totals | None = None, step_ns: int | None = None) -> None:
         self.totals = totals or Totals()
+        self.job_totals = Totals() if totals else self.totals
+        """Of the whole job whatever the period, for the verdict."""
         self.listeners: list[Callable[[Step], None]] = []
         self.record_listeners: list[Callable[[AnyRecord, Frame], None]] = []
         """Get each record once, after the analysis has taken it in."""
@@ -166,6 +168,8 @@ class Analysis:
     def _publish(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.totals.add(step)
+            if self.job and self.job_totals is not self.totals:
+                self.job_totals.add(step)
             self.workloads.add_step(step)
             for listener in self.listeners:
                 listener(step)

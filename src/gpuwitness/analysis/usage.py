@@ -35,12 +35,15 @@ def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
     counted = [g for g in report.gpus if not gpus or any(names_gpu(word, g.index, g.uuid) for word in gpus)]
     _refuse_to_count_twice(report.files, counted)
     machines: dict[str | None, str] = {file.path: file.hostname or file.path for file in report.files}
+    captures = [file for file in report.files if file.format == "capture"]
+    beside_a_capture = {file.path for file in report.files if any(_overlap(file, each) for each in captures)}
     groups: dict[str, list[ProcessReport]] = defaultdict(list)
     processes: dict[str, set[Hashable]] = defaultdict(set)
     for gpu in counted:
         for row in gpu.processes:
             name = getattr(tenant_of(row), _FIELDS[by]) or "(none)"
-            is_unseen = gpu.evidence == "none" and not row.busy_ns  # a profile has its own process's time
+            # A profile has its own process's time, but a capture of that time may have it too.
+            is_unseen = gpu.evidence == "none" and (not row.busy_ns or gpu.file in beside_a_capture)
             groups[name].append(replace(row, **_NO_FIGURES) if is_unseen else row)
             processes[name].add((machines.get(gpu.file), identity(row)))
     totals = (_total(name, rows, len(processes[name])) for name, rows in groups.items())
@@ -65,12 +68,15 @@ def _refuse_to_count_twice(files: Sequence[FileReport], gpus: Sequence[GpuReport
         if not gpu.uuid.startswith("cuda:"):  # such a name means nothing outside its file
             by_file[gpu.file][gpu.uuid] = gpu
     for one, other in combinations(files, 2):
-        overlap_ns = min(one.end_ns or 0, other.end_ns or 0) - max(one.start_ns or 0, other.start_ns or 0)
         ones, others = by_file[one.path], by_file[other.path]
         shared = (gpu for uuid in ones.keys() & others.keys() for gpu in (ones[uuid], others[uuid]))
         sees_everyone = (gpu.evidence != "none" or "capture" in (one.format, other.format) for gpu in shared)
-        if overlap_ns > 0 and any(sees_everyone):
+        if _overlap(one, other) and any(sees_everyone):
             raise GpuwitnessError(
                 f"{one.path} and {other.path} tell of the same GPU at the same time, "
                 "which --by would count twice; name one file for each node"
             )
+
+
+def _overlap(one: FileReport, other: FileReport) -> bool:
+    return min(one.end_ns or 0, other.end_ns or 0) > max(one.start_ns or 0, other.start_ns or 0)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 from msgspec.structs import replace
 
-from gpuwitness.report import GpuReport, JobReport, JobUse, ProcessReport, Reason, Report
+from gpuwitness.report import GpuReport, JobReport, JobUse, Presence, ProcessReport, Reason, Report
 from gpuwitness.units import SECOND, format_bytes, format_duration, plural
 from gpuwitness.views import activity, files, memory
 from gpuwitness.views.terminal import printable, shorten, table, wrap
@@ -140,9 +140,15 @@ def _pid(row: ProcessReport) -> str:
     return f"host {row.driver_pid}" if 0 < (row.driver_pid or 0) < 1 << 31 else UNKNOWN
 
 
+def _visit(row: ProcessReport) -> Presence | None:
+    """Its time in the job's window, unless the report's period leaves some of that out."""
+    visit, ran = row.in_window, row.ran
+    return visit if visit and ran and ran.start_ns <= visit.start_ns and visit.end_ns <= ran.end_ns else None
+
+
 def _process(row: ProcessReport, origin_ns: int) -> list[str]:
     when, ran = "", row.ran if row.stays else row.activity
-    if (visit := row.in_window) and visit.held_ns is not None and row.role != "job":
+    if (visit := _visit(row)) and visit.held_ns is not None and row.role != "job":
         # Of a neighbour, what matters is the part that fell in the job's window.
         figures = {name: getattr(row, name) for name in ("busy_ns", "busy_low_ns", "busy_high_ns")}
         figures = {name: ns and min(ns, visit.held_ns) for name, ns in figures.items()}

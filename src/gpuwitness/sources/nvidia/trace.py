@@ -16,6 +16,7 @@ from gpuwitness.sources.system import Clock, Devices, Files
 from gpuwitness.units import MS, SECOND
 
 _TAGS = {ring.TAG_START: Tag.START, ring.TAG_END: Tag.END}
+_NO_PROCESS = {HIDDEN_PID, KERNEL_PID}
 _HOPPER, _ADA = 0x180, 0x190
 _MAX_REMEMBERED_CONTEXTS = 10_000
 _CLOCK_READINGS = 3
@@ -146,13 +147,14 @@ class TraceSource:
             yield Switches(gpu.uuid, lost_before=drain.dropped or None)
 
     def _introduce(self, gpu: _TracedGpu, contexts: set[tuple[int, int]]) -> Iterator[AnyRecord]:
-        """A new context may be a new process, even under a pid that we know."""
-        pids = {pid for pid, _ in contexts - gpu.contexts} - {HIDDEN_PID, KERNEL_PID}
-        gpu.contexts = contexts if len(gpu.contexts) > _MAX_REMEMBERED_CONTEXTS else gpu.contexts | contexts
+        """Any record may be of a new process: the driver reuses a context's number along with its pid."""
         if self._procfs.shares_driver_pids:
-            yield from self._identities.describe(sorted(pids))
-        elif pids:  # a host pid is never looked up in a namespace's /proc
+            yield from self._identities.describe(sorted({pid for pid, _ in contexts} - _NO_PROCESS))
+            return
+        # A host pid is never looked up in a namespace's /proc, and a search of that costs more.
+        if any(pid not in _NO_PROCESS for pid, _ in contexts - gpu.contexts):
             yield from self._identities.openers()
+        gpu.contexts = contexts if len(gpu.contexts) > _MAX_REMEMBERED_CONTEXTS else gpu.contexts | contexts
 
     def _give_up(self, gpu: _TracedGpu, refusal: Unavailable) -> Unavailable:
         self._gpus.remove(gpu)
