@@ -88,8 +88,14 @@ def test_spoilt_run_is_never_exclusive():
 
 
 def test_seeds_that_longer_runs_found():
-    """A pid and context that are reused while the census pauses, and an idle resident beside a stall."""
-    assert (outcome(28413), outcome(30035)) == (("spoilt", "contended"), ("clean", "unqualified"))
+    assert outcome(28413) == ("spoilt", "contended")  # a pid and its context are reused as the census pauses
+    assert outcome(30035) == ("clean", "unqualified")  # an idle resident beside what looks like a stall
+    assert outcome(45356) == outcome(46141) == ("spoilt unseen", "unqualified")  # sudo under hidepid
+
+
+def test_doubt_about_a_gpu_on_which_the_job_was_not_seen_names_it():
+    (reason,) = report_of(frames(Scene(4932)), allow=("friend",)).reasons
+    assert reason.message.startswith("On GPU 0: ") and "--gpu" in reason.remedy
 
 
 def test_clean_run_is_never_contended_and_seldom_unqualified():

@@ -1,13 +1,14 @@
 """Who computed outside the window, at a time when it may have been open after all.
 
 The window is what is proven. It may be longer if the census was late as the job left, or if a process came
-and went before we could see whose it was.
+whose owner we could not see.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
+from gpuwitness.analysis.census import Tenure
 from gpuwitness.analysis.roles import Cast, Window
-from gpuwitness.analysis.roster import NOT_PROCESSES, RESIDENT, UNSEEN, Party
+from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, RESIDENT, UNSEEN, Party
 from gpuwitness.analysis.scene import Scene
 
 
@@ -22,19 +23,29 @@ def near_window(scene: Scene, cast: Cast) -> list[Party]:
 
 
 def _may_be_missed_job(scene: Scene, cast: Cast, party: Party) -> bool:
+    if party == HIDDEN:
+        return bool(_nameless_newcomers(scene))
     if party in NOT_PROCESSES or scene.belongs(party) is not None or not _stays(scene, party, cast.lifetime):
         return False
     # In a namespace, a process of the job that works on one GPU has the others open too.
     return bool(scene.roster.shares_driver_pids or cast.window or scene.escaped_census(party))
 
 
-def _longest(scene: Scene, cast: Cast, missed: Iterable[Party]) -> Window | None:
+def _nameless_newcomers(scene: Scene) -> list[Tenure]:
+    """Under `hidepid`, /proc does not show a part of the job that runs as another user."""
+    tenures = scene.tenures.items() if scene.roster.shares_driver_pids else ()
+    return [tenure for party, tenure in tenures if not (party.process or tenure.from_the_start)]
+
+
+def _longest(scene: Scene, cast: Cast, missed: Collection[Party]) -> Window | None:
     """The window at its longest, if the `missed` are the job's."""
     times = list(cast.window or ())
     if times:
         times += (t.gone_ns for party in scene.job_parties if (t := scene.tenure(party)) and t.gone_ns)
     for span in filter(None, map(scene.device.traced.whole, missed)):
         times += span.start_ns, span.end_ns
+    if HIDDEN in missed:
+        times += (tenure.gone_ns or cast.lifetime.end_ns for tenure in _nameless_newcomers(scene))
     if not times:
         return None
     end_ns = max(times)
