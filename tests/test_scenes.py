@@ -7,7 +7,10 @@ import sys
 from collections import Counter
 from functools import cache
 
-from tests.recordings import report_of
+from msgspec.structs import replace
+
+from gpuwitness.evidence.job import Job
+from tests.recordings import codes, report_of
 from tests.scenes import LONG_AGO, Scene, after, before
 from tests.witness import frames, periods_ms
 
@@ -91,6 +94,16 @@ def test_seeds_that_longer_runs_found():
     assert outcome(28413) == ("spoilt", "contended")  # a pid and its context are reused as the census pauses
     assert outcome(30035) == ("clean", "unqualified")  # an idle resident beside what looks like a stall
     assert outcome(45356) == outcome(46141) == ("spoilt unseen", "unqualified")  # sudo under hidepid
+    assert outcome(60796)[1] != "exclusive"  # under hidepid, another user gets a pid of the job's
+    assert "exclusive" not in (outcome(51752)[1], outcome(65248)[1])  # a whole life in a pause of 0.3 s
+
+
+def test_another_users_older_process_in_a_namespace_may_be_what_pid_names():
+    def with_pid(record):
+        return replace(record, roots=(*record.roots, (2, 0))) if isinstance(record, Job) else record
+
+    stream = [replace(frame, records=list(map(with_pid, frame.records))) for frame in frames(Scene(90453))]
+    assert codes(report_of(stream)) == {"hidden_job"}
 
 
 def test_doubt_about_a_gpu_on_which_the_job_was_not_seen_names_it():

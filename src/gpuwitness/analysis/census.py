@@ -47,7 +47,7 @@ class Holders:
         self._started = False
 
     def add(self, census: Census) -> None:
-        listed = {holder.pid: self.party(holder.pid, census.t_ns) for holder in census.holders}
+        listed = {holder.pid: self._holder(holder.pid, census.t_ns) for holder in census.holders}
         previous_ns = census.t_ns if census.previous_ns is None else census.previous_ns
         for party in set(self._listed.values()) - set(listed.values()):
             tenure = self.tenures[party]
@@ -78,6 +78,14 @@ class Holders:
         # In a namespace, another user's process gets a name only by chance. It must not pass for a newcomer.
         stays_unnamed = not (known.process or self._roster.shares_driver_pids)
         return party if party.process and not stays_unnamed else known
+
+    def _holder(self, pid: int, t_ns: int) -> Party:
+        """One that has left the list and exited does not come back: its pid is another's, hidden from us."""
+        party = self.party(pid, t_ns)
+        has_left = party in self.tenures and self.tenures[party].gone_ns is not None
+        if has_left and party.process and self._roster.exits_ns.get(party.process, t_ns) < t_ns:
+            return Party(pid)
+        return party
 
     def peak_memory_bytes(self, parties: set[Party]) -> int | None:
         """The most that they were seen to hold at one time."""

@@ -135,7 +135,8 @@ class Doubts:
         return any("mps" in tenure.kinds for tenure in self._scene.tenures.values())
 
     def _delay_matters(self, gap: Gap) -> bool:
-        return self.evidence != "traced" or self._has_mps or gap.end_ns - gap.start_ns > _HARMLESS_DELAY_NS
+        rests_on_census = self.evidence != "traced" or self._has_mps
+        return gap.end_ns - gap.start_ns > (SECOND // 2 if rests_on_census else _HARMLESS_DELAY_NS)
 
     def _has_passed_selftest(self) -> bool:
         scene = self._scene

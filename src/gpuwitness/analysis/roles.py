@@ -9,7 +9,7 @@ from gpuwitness.analysis.ledger import Span
 from gpuwitness.analysis.roster import HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, UNSEEN, Party
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.analysis.session import Analysis
-from gpuwitness.evidence.job import Rules
+from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.report import Role
 from gpuwitness.units import FOREVER
 
@@ -78,15 +78,19 @@ class Cast:
         if scene.analysis.job and not scene.job_parties:
             return self._ledger.within(HIDDEN, *self.lifetime) is not None and not self._hidden_excuse
         named = (party for party in scene.job_parties if party.process)
-        return any(map(scene.is_hidden, named)) or self.has_nameless_newcomer
+        return any(map(scene.is_hidden, named)) or self.may_have_nameless_part
 
     @cached_property
-    def has_nameless_newcomer(self) -> bool:
-        """In a namespace we may not look at another user's process, so a new one may be the job's."""
-        scene = self._scene
-        if not scene.analysis.job or scene.roster.shares_driver_pids or HIDDEN not in self._ledger.spans:
+    def may_have_nameless_part(self) -> bool:
+        """In a namespace we may not look at another user's process, so it may be the job's."""
+        scene, job = self._scene, self._scene.analysis.job
+        if not job or scene.roster.shares_driver_pids or HIDDEN not in self._ledger.spans:
             return False
-        return any(not (party.process or tenure.from_the_start) for party, tenure in scene.tenures.items())
+        has_older_parts = len(job.roots) > 1 or any(
+            scope != JobScope() for scope in scene.analysis.job_scopes
+        )
+        nameless = (tenure for party, tenure in scene.tenures.items() if not party.process)
+        return any(has_older_parts or not tenure.from_the_start for tenure in nameless)
 
     def in_window(self, party: Party) -> Span | None:
         return self.window and self._ledger.within(party, *self.window)

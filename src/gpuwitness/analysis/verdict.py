@@ -40,7 +40,7 @@ class Judge:
         """It was seen on this GPU, or it would matter if it had been here unseen."""
         scene, cast = self.scene, self.cast
         return bool(
-            cast.window or cast.has_nameless_newcomer or scene.lists_host_pids or near_window(scene, cast)
+            cast.window or cast.may_have_nameless_part or scene.lists_host_pids or near_window(scene, cast)
         )
 
     def role(self, party: Party) -> Role:

@@ -16,8 +16,8 @@ from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
 from gpuwitness.units import MS, SECOND
 
-TIMELY_NS = 500 * MS
-"""A longer pause between two polls could hide a process's whole life."""
+TIMELY_NS = 250 * MS
+"""A longer pause between two polls could hide a process's whole life. Real ones have reached 160 ms."""
 
 _KINDS: tuple[ContextKind, ...] = get_args(ContextKind)
 _PID_LIMIT = 1 << 22
