@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gpuwitness.evidence.job import Job
 from tests.recordings import codes, report_of
 from tests.scenes import LONG_AGO, Scene, after, before
+from tests.test_verdict_rules import changed
 from tests.witness import frames, periods_ms
 
 QUICK_SEEDS = range(200)
@@ -99,10 +100,7 @@ def test_seeds_that_longer_runs_found():
 
 
 def test_another_users_older_process_in_a_namespace_may_be_what_pid_names():
-    def with_pid(record):
-        return replace(record, roots=(*record.roots, (2, 0))) if isinstance(record, Job) else record
-
-    stream = [replace(frame, records=list(map(with_pid, frame.records))) for frame in frames(Scene(90453))]
+    stream = changed(frames(Scene(90453)), Job, lambda job: replace(job, roots=(*job.roots, (2, 0))))
     assert codes(report_of(stream)) == {"hidden_job"}
 
 
