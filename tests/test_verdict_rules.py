@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from gpuwitness.analysis import peaks
 from gpuwitness.evidence.coverage import Coverage
 from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID, ClockPair
+from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Gpu, Host, HostClock, SelftestOutcome
 from gpuwitness.units import MS, SECOND
 from tests import recordings
@@ -270,3 +271,13 @@ def test_trace_that_breaks_off_is_reported_without_a_job_too():
     raw["drains"][15]["records"] = "ff" * 32
     report = report_of(frames(raw))
     assert (report.verdict, "trace_unavailable" in codes(report)) == (None, True)
+
+
+@pytest.mark.parametrize(("loaded_ms", "expected"), [(205, {"no_gpu_work"}), (805, set())])
+def test_a_sample_that_averages_in_earlier_work_does_not_prove_the_jobs(loaded_ms, expected):
+    raw = recording([], [(JOB, "compute", 0, None)])
+    polls = {(poll["t_ns"] - START_NS) // MS: poll for poll in raw["polls"]}
+    polls[loaded_ms]["device_samples"][0][1] = 10
+    polls[1005]["process_samples"] = [[polls[1005]["wall_us"], JOB, 2]]
+    stream = changed(with_selftest(frames(raw)), Job, lambda job: replace(job, t_ns=START_NS + 450 * MS))
+    assert codes(report_of(stream)) == expected

@@ -73,11 +73,8 @@ def test_blocks_lie_inside_the_kernel_that_the_profiler_timed(probed, file):
     events = probed[1]
     launches, (clock,) = select(events, kind="launch", file=file), select(events, kind="clock", file=file)
     kernels = [each for each in select(events, kind="kernel") if each["name"].startswith(launches[0]["name"])]
-    assert clock["uncertainty_ns"] < 50 * US
     for launch, kernel in zip(launches, kernels, strict=True):
-        print(
-            launch["start_ns"] - kernel["start_ns"], end_ns(kernel) - end_ns(launch), clock["uncertainty_ns"]
-        )
+        assert abs(launch["start_ns"] - kernel["start_ns"]) < 50 * US
         assert 0 <= kernel["duration_ns"] - launch["duration_ns"] < 20 * US
         assert kernel["start_ns"] - clock["uncertainty_ns"] <= launch["start_ns"]
         assert end_ns(launch) <= end_ns(kernel) + clock["uncertainty_ns"]

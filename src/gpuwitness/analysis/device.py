@@ -50,6 +50,8 @@ class Device:
         self.traced = Ledger()
         self.sampled = Ledger()
         """Samples that showed load, as stays of no length."""
+        self.unloaded_since_ns = FOREVER
+        """From when none of the device's own samples shows load."""
         self.peaks: Peaks | None = None
         self.settled_ns = start_ns
         self.owners = Owners(roster)
@@ -146,6 +148,10 @@ class Device:
         self._assemble()
         stays = Stays.join([self._stays, self.engine.open_stay()])
         slots = self._samples.take_slots(start_ns, end_ns)
+        if len(loaded_ns := slots.edges[1:][slots.percent > 0]):
+            self.unloaded_since_ns = int(loaded_ns[-1])
+        elif slots.is_sampled.any():
+            self.unloaded_since_ns = min(self.unloaded_since_ns, start_ns)
         weights = self._weigh_samples(stays, start_ns, end_ns)
         traced = self._continuity.touches(self.gpu.uuid, "trace", start_ns, end_ns)
         nearby = stays.between(start_ns - SAMPLE_REACH_NS, end_ns + _LOOKAHEAD_NS)

@@ -77,6 +77,8 @@ class Proof:
         if window is None:
             return False
         samples_count = self.cast.job_was_there_first or not self.doubts.trace_is_whole
+        # A process's sample is the mean since our last call, so its load may be from before the window.
+        samples_count &= device.unloaded_since_ns > window.start_ns
         reach = window.start_ns, window.end_ns + SAMPLE_REACH_NS  # a sample is stamped after its work
         return any(
             self.cast.in_window(p) or (samples_count and device.sampled.within(p, *reach)) for p in job
