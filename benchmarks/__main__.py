@@ -1,6 +1,6 @@
 """Reruns every benchmark: python -m benchmarks [NAME]...
 
-All of them take about half an hour, and want an idle machine. Those that need a GPU are left out without one.
+They take about half an hour, and want an idle machine. Those that need a GPU are left out without one.
 """
 
 import os
