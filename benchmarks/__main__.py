@@ -11,7 +11,6 @@ from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
 NEED_A_GPU = {"accuracy", "kernels", "run_cost", "serve_cost", "top_cost"}
-PARTS_WITHOUT_A_GPU = {"faults": ["reader", "analysis"]}
 
 
 def main():
@@ -24,8 +23,7 @@ def main():
         if name in NEED_A_GPU and not has_gpu:
             print("left out: it needs a GPU")
             continue
-        parts = [] if has_gpu else PARTS_WITHOUT_A_GPU.get(name, [])
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *parts], cwd=FOLDER.parent).returncode:
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=FOLDER.parent).returncode:
             failed.append(name)
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 

@@ -92,5 +92,8 @@ def slowdown(repeats=4, rounds=40):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("reader", "analysis"):
-        {"reader": reader, "analysis": analysis, "slowdown": slowdown}[part]()
+    parts = {"reader": reader, "analysis": analysis}
+    if Path("/dev/nvidiactl").exists() or "slowdown" in sys.argv:
+        parts["slowdown"] = slowdown
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -2,7 +2,7 @@
 
     python -m benchmarks.serve_scale [scrape] [memory] [history]
 
-Each part runs at two sizes, one ten times the other. Times are CPU time.
+Each part runs at two sizes, one about ten times the other. Times are CPU time. The last two take minutes.
 """
 
 import json
@@ -91,20 +91,20 @@ def scrape_ms(folder, seats):
 
 
 def memory(folder):
-    capture, sizes = Pods(2000, seats=10, lifetime_s=1, turns=2).write(folder / "short"), []
+    capture, sizes = Pods(2000, seats=50, lifetime_s=1, turns=2).write(folder / "short"), []
     options = "--speed", 1e6, "--per-process", "--history", folder / "history", "--history-size", "10MB"
     with serving("--replay", capture, *options) as node:
         for seconds in range(200, 2001, 200):
             while (node.page().sum("gpu_evidence_seconds_total") or 0) < seconds - 1:
                 time.sleep(2)
             sizes.append(psutil.Process(node.process.pid).memory_info().rss / 2**20)
-    print("MiB after each 2,000 of 20,000 short processes:", *(f"{size:.0f}" for size in sizes))
+    print("MiB after each 10,000 of 100,000 short processes:", *(f"{size:.0f}" for size in sizes))
     return sizes[-1] <= 1.05 * sizes[4]  # a process's running total is kept for ten minutes
 
 
 def history(folder):
     """Ten minutes should cost the same, however much lies around them."""
-    return max(excerpt_s(folder / str(hours), hours) for hours in (1, 10)) <= 2
+    return max(excerpt_s(folder / str(hours), hours) for hours in (2, 24)) <= 2
 
 
 def excerpt_s(folder, hours):

@@ -3,7 +3,7 @@
     python -m benchmarks.top_memory [MINUTES]
 
 The load is synthetic: a full GPU with four processes, one of which is replaced every 10 s. The real app plays
-it from a capture, without a terminal and as fast as it can.
+it from a capture, without a terminal and as fast as it can. With 144 minutes it plays a day.
 """
 
 import asyncio
