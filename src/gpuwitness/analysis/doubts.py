@@ -130,12 +130,8 @@ class Doubts:
     def _covers(self, kind: Kind) -> bool:
         return self._continuity.covers(self._scene.uuid, kind, *self.period)
 
-    @cached_property
-    def _has_mps(self) -> bool:
-        return any("mps" in tenure.kinds for tenure in self._scene.tenures.values())
-
     def _delay_matters(self, gap: Gap) -> bool:
-        rests_on_census = self.evidence != "traced" or self._has_mps
+        rests_on_census = self.evidence != "traced" or self._scene.has_mps
         return gap.end_ns - gap.start_ns > (SECOND // 2 if rests_on_census else _HARMLESS_DELAY_NS)
 
     def _has_passed_selftest(self) -> bool:

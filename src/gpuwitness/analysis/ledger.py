@@ -91,8 +91,8 @@ class Ledger:
     def condense(self) -> None:
         """Without a job there is no window. A bare pid keeps its spans, since it may stand for a newcomer."""
         for party, spans in self.spans.items():
-            if party.process and len(spans) > 1:
-                spans[:] = [reduce(Span.merged, spans)]
+            if party.process and (total := _total(spans)):
+                spans[:] = [total]
 
     def forget(self, before_ns: int, keep: Collection[Party] = ()) -> None:
         """Without a job there is no window, so a party's past collapses into one span."""

@@ -23,9 +23,9 @@ _T = TypeVar("_T")
 
 def build_report(analysis: Analysis, rules: Rules | None = None) -> Report:
     """Figures cover `analysis.totals`. `rules` replace those that the job ran under."""
-    rules = rules or (analysis.job.rules if analysis.job else Rules())
-    devices = sorted(analysis.devices.values(), key=lambda d: (d.gpu.index is None, d.gpu.index, d.gpu.uuid))
-    judges = [Judge(Scene(analysis, device, rules.allow), rules) for device in devices]
+    rules = _rules_of(analysis, rules)
+    judges = judges_of(analysis, rules)
+    devices = [judge.scene.device for judge in judges]
     if rules.gpus and devices:
         named = select_gpus(devices, rules.gpus)
         covered = [judge for judge in judges if judge.scene.device in named]
@@ -49,6 +49,13 @@ def build_report(analysis: Analysis, rules: Rules | None = None) -> Report:
     )
 
 
+def judges_of(analysis: Analysis, rules: Rules | None = None) -> list[Judge]:
+    """One for each GPU, in the report's order."""
+    rules = _rules_of(analysis, rules)
+    devices = sorted(analysis.devices.values(), key=lambda d: (d.gpu.index is None, d.gpu.index, d.gpu.uuid))
+    return [Judge(Scene(analysis, device, rules.allow), rules) for device in devices]
+
+
 def select_gpus(devices: Iterable[Device], wanted: Iterable[str]) -> list[Device]:
     """Each word must name just one."""
     devices, selected = list(devices), []
@@ -61,6 +68,10 @@ def select_gpus(devices: Iterable[Device], wanted: Iterable[str]) -> list[Device
             )
         selected += found
     return selected
+
+
+def _rules_of(analysis: Analysis, given: Rules | None) -> Rules:
+    return given or (analysis.job.rules if analysis.job else Rules())
 
 
 def _reasons(analysis: Analysis, covered: list[Judge], judges: list[Judge]) -> Iterator[Reason]:

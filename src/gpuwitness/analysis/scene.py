@@ -100,6 +100,10 @@ class Scene:
         )
 
     @cached_property
+    def has_mps(self) -> bool:
+        return any("mps" in tenure.kinds for tenure in self.tenures.values())
+
+    @cached_property
     def census_pauses(self) -> list[Gap]:
         gaps = self.analysis.continuity.gaps
         return [gap for gap in gaps if gap.code == "census_late" and gap.gpu == self.uuid]

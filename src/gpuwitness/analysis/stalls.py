@@ -32,7 +32,7 @@ def stalls(scene: Scene) -> list[Gap]:
 
 
 def _load_off_the_engine(scene: Scene) -> Iterator[tuple[int, int, str]]:
-    if any("mps" in tenure.kinds for tenure in scene.tenures.values()):
+    if scene.has_mps:
         return  # the samples name the MPS server, and the trace names its first client
     for (loaded, on_engine), period in scene.device.liveness.disagreements.items():
         if not any(scene.could_be(traced, loaded) for traced in on_engine):

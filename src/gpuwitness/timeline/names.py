@@ -3,13 +3,12 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from gpuwitness.analysis.reporting import judges_of
 from gpuwitness.analysis.roster import HIDDEN, KERNEL, Party
 from gpuwitness.analysis.rows import Rows
-from gpuwitness.analysis.scene import Scene
 from gpuwitness.analysis.session import Analysis
 from gpuwitness.analysis.totals import GpuTotals
 from gpuwitness.analysis.verdict import Judge
-from gpuwitness.evidence.job import Rules
 from gpuwitness.timeline import steps
 from gpuwitness.timeline.drafts import Draft
 from gpuwitness.timeline.events import Events, Lane
@@ -37,10 +36,7 @@ class Names:
     @cached_property
     def judges(self) -> dict[str, Judge]:
         """By the UUID of their GPU, in the report's order."""
-        analysis = self._analysis
-        rules = analysis.job.rules if analysis.job else Rules()
-        gpus = sorted(analysis.devices.values(), key=lambda d: (d.gpu.index is None, d.gpu.index, d.gpu.uuid))
-        return {device.gpu.uuid: Judge(Scene(analysis, device, rules.allow), rules) for device in gpus}
+        return {judge.scene.uuid: judge for judge in judges_of(self._analysis)}
 
     def lane(self, gpu: str | None, *path: str) -> Lane:
         groups = (self._file,) if gpu is None else (self._file, self._title(gpu))
