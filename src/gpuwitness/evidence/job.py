@@ -6,6 +6,7 @@ import msgspec
 
 from gpuwitness.evidence.processes import Process, ProcessKey
 from gpuwitness.evidence.record import Record, Time
+from gpuwitness.evidence.secrets import masked
 
 _CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 
@@ -32,6 +33,10 @@ class Job(Record, tag="job", frozen=True):
     roots: tuple[ProcessKey, ...]
     """These processes and their descendants are the job."""
     rules: Rules = Rules()
+
+    def __post_init__(self) -> None:
+        """Also runs on decoding, so the secrets in an older capture are masked too."""
+        msgspec.structs.force_setattr(self, "command", masked(self.command))
 
 
 class JobScope(Record, tag="job_scope", frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from gpuwitness.evidence.record import Record, Time
+from gpuwitness.evidence.secrets import masked
 
 ProcessKey = tuple[int, int]
 """A pid in the observer's namespace and the process's start in clock ticks since boot."""
@@ -26,6 +27,11 @@ class Process(Record, tag="process", frozen=True):
     pid_namespace: int | None = None
     cgroups: tuple[str, ...] = ()
     """Each distinct path: the hierarchies of cgroup v1 and v2 may disagree."""
+
+    def __post_init__(self) -> None:
+        """Also runs on decoding, so the secrets in an older capture are masked too."""
+        msgspec.structs.force_setattr(self, "command", masked(self.command))
+        msgspec.structs.force_setattr(self, "name", self.name and masked((self.name,))[0])
 
     @property
     def key(self) -> ProcessKey:
