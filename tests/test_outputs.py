@@ -85,7 +85,7 @@ def test_an_earlier_capture_stays_if_the_first_commit_fails(tmp_path):
     assert (os.listdir(tmp_path), path.read_bytes()) == (["old"], RECORDING.read_bytes())
 
 
-@pytest.mark.parametrize("write", [CaptureWriter, files.check_writable, lambda p: files.write_whole(p, b"")])
+@pytest.mark.parametrize("write", [CaptureWriter, lambda p: files.write_whole(p, b"")])
 def test_a_write_protected_file_is_not_replaced(tmp_path, monkeypatch, write):
     shutil.copyfile(RECORDING, path := tmp_path / "old")
     monkeypatch.setattr(os, "access", lambda asked, mode: asked != path)  # root may write to anything

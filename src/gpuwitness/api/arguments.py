@@ -1,10 +1,12 @@
 """Checks what callers pass, since a wrong type could quietly change a verdict."""
 
 import os
+from pathlib import Path
 
 import msgspec
 
 from gpuwitness.evidence.job import Rules
+from gpuwitness.files import output_path
 from gpuwitness.units import FOREVER, SECOND
 
 PathLike = str | os.PathLike[str]
@@ -16,6 +18,10 @@ def checked(rules: Rules) -> Rules:
         return msgspec.convert(msgspec.to_builtins(rules), Rules)
     except msgspec.ValidationError as error:
         raise TypeError(f"rules: {error}") from None
+
+
+def capture_path(output: PathLike | None) -> Path | None:
+    return None if output is None else output_path(os.fspath(output))
 
 
 def nanoseconds(name: str, seconds: float, least_ns: int = 1) -> int:

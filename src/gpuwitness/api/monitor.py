@@ -14,6 +14,7 @@ from gpuwitness.errors import GpuwitnessError
 from gpuwitness.monitor import feeds
 from gpuwitness.monitor.events import events_of
 from gpuwitness.monitor.intervals import SHORTEST_NS, Intervals
+from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.snapshot import Event, Snapshot
 
 _MOST_EVENTS, _MOST_SNAPSHOTS = 200_000, 600
@@ -25,13 +26,17 @@ _T = TypeVar("_T")
 class Monitor:
     """Each process's load, as `gpuwitness top` has it. It observes from its creation until `close`.
 
-    `interval` is in seconds, and `gpus` are indices or UUIDs. Any thread may call any method.
+    `interval` is in seconds, and `gpus` are indices or UUIDs. `arguments` keeps those of other people's
+    processes. Any thread may call any method.
     """
 
-    def __init__(self, interval: float = 1.0, gpus: Sequence[int | str] = ()) -> None:
+    def __init__(
+        self, interval: float = 1.0, gpus: Sequence[int | str] = (), *, arguments: bool = False
+    ) -> None:
         if isinstance(gpus, str):
             raise TypeError("gpus must be a list of indices or UUIDs")
         self._intervals = Intervals(nanoseconds("interval", interval, SHORTEST_NS), list(map(str, gpus)))
+        self._arguments = arguments
         self._news = threading.Condition()
         self._latest: Snapshot | None = None
         self._failure: Exception | None = None
@@ -95,7 +100,7 @@ class Monitor:
                     if self._is_closed:
                         break
                     if snapshot:
-                        self._publish(snapshot)
+                        self._publish(snapshot if self._arguments else without_others_arguments(snapshot))
         except Exception as failure:  # readers get it, and never a stale snapshot
             self._failure = failure
         finally:

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from gpuwitness.api.arguments import PathLike, checked, nanoseconds
+from gpuwitness.api.arguments import PathLike, capture_path, checked, nanoseconds
 from gpuwitness.evidence.job import Rules
 from gpuwitness.importers.reports import report_of
 from gpuwitness.periods import Moment, parse_moment
 from gpuwitness.report import Report
+from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.supervise.request import Request
 from gpuwitness.supervise.run import supervise
 
@@ -21,10 +22,12 @@ def run(
     timeout: float | None = None,
     env: Mapping[str, str] | None = None,
     output: PathLike | None = None,
+    arguments: bool = False,
 ) -> Report:
     """Runs a job as `gpuwitness run` does, and prints nothing. Its exit status is `report.job.status`.
 
     `timeout` is in seconds, `env` replaces the environment, and `output` keeps the capture.
+    `arguments` keeps those of other people's processes in the report.
     """
     if isinstance(command, str | bytes) or not command:
         raise TypeError("command must be a list of a program and its arguments")
@@ -34,14 +37,14 @@ def run(
         rules=checked(rules or Rules()),
         environment={os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
         timeout_ns=None if timeout is None else nanoseconds("timeout", timeout),
-        capture=None if output is None else Path(output),
+        capture=capture_path(output),
     )
     outcome = supervise(request)
     if outcome.was_interrupted:  # the job got the signal, and a loop around this call must stop too
         raise KeyboardInterrupt
     if outcome.error:
         raise outcome.error
-    return outcome.report
+    return outcome.report if arguments else without_others_arguments(outcome.report)
 
 
 def load(
@@ -50,14 +53,17 @@ def load(
     start: str | datetime | None = None,
     end: str | datetime | None = None,
     rules: Rules | None = None,
+    arguments: bool = False,
 ) -> Report:
     """The report of a capture, a history, an Nsight Systems file or a PyTorch trace.
 
     `start` and `end` are as for `--from` and `--to`. `rules` replace those that the job ran under.
+    `arguments` keeps those of other people's processes.
     """
-    return report_of(
+    report = report_of(
         [Path(path)], lambda recorded: checked(rules) if rules else recorded, _moment(start), _moment(end)
     )
+    return report if arguments else without_others_arguments(report)
 
 
 def _moment(value: str | datetime | None) -> Moment | None:

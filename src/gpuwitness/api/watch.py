@@ -11,31 +11,33 @@ from pathlib import Path
 from gpuwitness.analysis.liveness import SAMPLE_REACH_NS
 from gpuwitness.analysis.reporting import build_report, select_gpus
 from gpuwitness.analysis.session import Analysis
-from gpuwitness.api.arguments import PathLike, checked
+from gpuwitness.api.arguments import PathLike, capture_path, checked
 from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Job, JobEnd, Rules
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.observe.observer import Observer
 from gpuwitness.report import Report, Verdict
+from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.sources import platforms
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.supervise.request import as_text
 
 
-def watch(*, rules: Rules | None = None, output: PathLike | None = None) -> "Watch":
+def watch(*, rules: Rules | None = None, output: PathLike | None = None, arguments: bool = False) -> "Watch":
     """Judges the block of a `with` statement. The job is this process and its descendants.
 
     The block must wait for its own GPU work before it ends. `output` keeps the capture.
+    `arguments` keeps those of other people's processes in the report.
     """
-    return Watch(checked(rules or Rules()), None if output is None else Path(output))
+    return Watch(checked(rules or Rules()), capture_path(output), arguments)
 
 
 class Watch:
     """Has the `report` and the `verdict` once its block has ended. Nothing is loaded into CUDA."""
 
-    def __init__(self, rules: Rules, output: Path | None) -> None:
-        self._rules, self._output = rules, output
+    def __init__(self, rules: Rules, output: Path | None, arguments: bool = False) -> None:
+        self._rules, self._output, self._arguments = rules, output, arguments
         self._report: Report | None = None
 
     @property
@@ -74,7 +76,8 @@ class Watch:
             self._wait_for_samples(self._end.t_ns)
             self._observer.end()
             self._analysis.finish()
-            self._report = build_report(self._analysis)
+            report = build_report(self._analysis)
+            self._report = report if self._arguments else without_others_arguments(report)
             if self._writer:
                 self._writer.close()
 

@@ -1,18 +1,20 @@
 """Writes a capture as the evidence arrives."""
 
-import os
 import sqlite3
 import zlib
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
 from gpuwitness.capture.format import SCHEMA, is_capture
-from gpuwitness.errors import CaptureError
+from gpuwitness.errors import CaptureError, GpuwitnessError
 from gpuwitness.evidence.checkpoint import Checkpoint
 from gpuwitness.evidence.stream import Frame, encode
-from gpuwitness.files import draft_for
+from gpuwitness.files import Kind, Output, Owner
 from gpuwitness.units import SECOND
 
+CAPTURE = Kind("a capture", is_capture, mode=0o600, can_stream=False)
+"""Private, since it holds everyone's command lines."""
 COMMIT_EVERY_NS = 7 * SECOND // 10
 """A little under a second, since a commit waits for the next frame."""
 CHECKPOINT_EVERY_NS = 30 * SECOND
@@ -26,27 +28,35 @@ class CaptureWriter:
     a full disk must not cost the job: the failure is kept in `error`, and `close` raises it.
     """
 
-    def __init__(self, path: Path, mode: int = 0o666, commit_every_ns: int = COMMIT_EVERY_NS) -> None:
+    def __init__(
+        self,
+        path: Path,
+        mode: int = CAPTURE.mode,
+        commit_every_ns: int = COMMIT_EVERY_NS,
+        inputs: Iterable[Path] = (),
+        owner: Owner | None = None,
+    ) -> None:
         self.path = path
         self.error: CaptureError | None = None
-        self._target = Path(os.path.realpath(path))
         self._db: sqlite3.Connection | None = None
         self._checkpoint = Checkpoint()
         self._pending = bytearray()
         self._chunks, self._commit_every_ns = 0, commit_every_ns
         self._start_ns = self._end_ns = self._tried_ns = self._checkpoint_ns = 0
         try:
-            refuse_to_replace_other_files(path)
-            self._draft = draft_for(self._target)
-            os.close(os.open(self._draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode))
-        except OSError as error:
-            raise self._failure(error) from error
+            self._output = Output(path, CAPTURE._replace(mode=mode), inputs, owner)
+        except GpuwitnessError as error:
+            raise CaptureError(str(error)) from error
         try:
-            with closing(sqlite3.connect(self._draft)) as db:
-                db.executescript(f"PRAGMA synchronous = OFF; {SCHEMA}")
-        except sqlite3.Error as error:
+            with self._output.new_draft() as draft:
+                self._draft = Path(draft.name)
+            with closing(_connect(self._draft)) as db:
+                db.executescript(SCHEMA)
+        except BaseException as error:
             self.discard()
-            raise self._failure(error) from error
+            if isinstance(error, OSError | sqlite3.Error):
+                raise self._failure(error) from error
+            raise
 
     def feed(self, frame: Frame) -> None:
         if self.error:
@@ -69,9 +79,9 @@ class CaptureWriter:
     def discard(self) -> None:
         """Stops without committing what is pending."""
         self._pending.clear()
-        self._draft.unlink(missing_ok=True)
         if self._db:
             self._db.close()
+        self._output.close()
 
     def _commit(self, patient: bool) -> None:
         """A reader may hold the lock. Unless `patient`, the frames then wait for the next commit."""
@@ -87,6 +97,8 @@ class CaptureWriter:
             if self._chunks == 0:
                 db.close()
                 self._publish()
+        except GpuwitnessError as error:
+            self.error = CaptureError(str(error))
         except (OSError, sqlite3.Error) as error:
             if patient or "locked" not in str(error):
                 self.error = self._failure(error)
@@ -104,21 +116,20 @@ class CaptureWriter:
 
     def _publish(self) -> None:
         # A journal left by a killed writer belongs to the file that is being replaced.
-        Path(f"{self._target}-journal").unlink(missing_ok=True)
-        self._draft.replace(self._target)
-        self._db = _connect(self._target)
+        Path(f"{self._output.target}-journal").unlink(missing_ok=True)
+        self._output.publish(self._draft)
+        self._db = _connect(self._output.target)
 
     def _failure(self, error: Exception) -> CaptureError:
-        return CaptureError(f"cannot write {self.path}: {getattr(error, 'strerror', None) or error}")
+        cause = getattr(error, "strerror", None) or str(error)
+        if "readonly database" in cause:  # SQLite's words for a file that has lost its name
+            cause = "another process, perhaps on another machine, has removed or replaced it"
+        return CaptureError(f"cannot write {self.path}: {cause}")
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    db = sqlite3.connect(path, check_same_thread=False)
+    # Without O_CREAT, which in a folder such as /tmp even root may not use on another user's file.
+    db = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, check_same_thread=False)
     # The default journal exists only during a commit and works on NFS, unlike a write-ahead log.
     db.execute("PRAGMA synchronous = OFF")
     return db
-
-
-def refuse_to_replace_other_files(path: Path) -> None:
-    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_capture(path))):
-        raise CaptureError(f"{path} exists and is not a capture; remove it or choose another name")

@@ -27,6 +27,10 @@ class _Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 DURATION = _Duration()
 
+arguments_option = click.option(
+    "--arguments", is_flag=True, help="Keep the arguments of other people's processes, with secrets masked."
+)
+
 
 def rule_options(command: _Command) -> _Command:
     """The command gets them as keyword arguments, to pass on to `rules_from`."""

@@ -1,11 +1,14 @@
-"""`{host}` and `{rank}` in the name of an output, so that the tasks of one launch each have their own."""
+"""The names of outputs. `{host}` and `{rank}` in one let the tasks of a launch each have their own."""
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+
+from gpuwitness.files import output_path
 
 _VARIABLES = {
     # One launcher may run inside another, so the innermost comes first.
@@ -32,13 +35,26 @@ def _value(name: str) -> str:
 
 
 class _Output(click.Path):
+    """The name of an output. One that begins with a dash is the next option, after a forgotten name."""
+
+    def __init__(self, parse: Callable[[str], Path], may_be_stdout: bool = False) -> None:
+        super().__init__(path_type=Path, readable=False)
+        self._parse, self._may_be_stdout = parse, may_be_stdout
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "-":
+        if not isinstance(value, str):
+            return value
+        if value == "-" and not self._may_be_stdout:
             self.fail("it needs a file's name, and - is not stdout here", param, ctx)
+        if value != "-" and value.startswith("-"):
+            self.fail(f"it needs a file's name; write ./{value} if that is one", param, ctx)
         try:
-            return super().convert(expand(value) if isinstance(value, str) else value, param, ctx)
+            return self._parse(value)
         except ValueError as error:
             self.fail(str(error), param, ctx)
 
 
-OUTPUT = _Output(path_type=Path, readable=False)
+OUTPUT = _Output(lambda name: output_path(expand(name)))
+OUTPUT_FOLDER = _Output(lambda name: Path(expand(name)))
+LITERAL_OUTPUT = _Output(output_path)
+LITERAL_OUTPUT_OR_STDOUT = _Output(output_path, may_be_stdout=True)

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
-from gpuwitness import files, selftest
-from gpuwitness.commands._options import FILE
+from gpuwitness import selftest
 from gpuwitness.commands._output import show, width
+from gpuwitness.commands._placeholders import LITERAL_OUTPUT
 from gpuwitness.errors import GpuwitnessError
+from gpuwitness.files import Output
 from gpuwitness.report import Report
 from gpuwitness.views import text
 from gpuwitness.views.terminal import printable
@@ -18,7 +19,7 @@ _STORY = "A job fills the GPU for a second. Half way, a neighbour runs one kerne
 
 @click.command("demo")
 @click.option("--replay", is_flag=True, help="Use the recording even if there is a GPU.")
-@click.option("-o", "--output", type=FILE, metavar="FILE", help="Keep the capture.")
+@click.option("-o", "--output", type=LITERAL_OUTPUT, metavar="FILE", help="Keep the capture.")
 def command(replay: bool, output: Path | None) -> None:
     """Catch an intruder: live on a GPU, or else from a real recording.
 
@@ -56,10 +57,10 @@ def _replayed(output: Path | None) -> Report:
     from gpuwitness.analysis.reporting import build_report
     from gpuwitness.analysis.session import Analysis
     from gpuwitness.capture.reader import CaptureReader
-    from gpuwitness.capture.writer import refuse_to_replace_other_files
+    from gpuwitness.capture.writer import CAPTURE
 
     if output:
-        refuse_to_replace_other_files(output)
-        files.write_whole(output, RECORDING.read_bytes())
+        with Output(output, CAPTURE, [RECORDING]) as copy:
+            copy.write(RECORDING.read_bytes())
     with CaptureReader(RECORDING) as capture:
         return build_report(Analysis.of(capture.frames()))

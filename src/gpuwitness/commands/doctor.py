@@ -6,11 +6,13 @@ from pathlib import Path
 import click
 import msgspec
 
+from gpuwitness.commands._kinds import BUNDLE
 from gpuwitness.commands._options import FILE
 from gpuwitness.commands._output import say, show, width
+from gpuwitness.commands._placeholders import LITERAL_OUTPUT
 from gpuwitness.doctor.findings import Diagnosis
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.files import check_writable, write_whole
+from gpuwitness.files import Output
 from gpuwitness.units import format_bytes
 from gpuwitness.views import doctor
 from gpuwitness.views.json import harmless
@@ -25,7 +27,10 @@ _MOST_BYTES = 16 << 20
     "--explain", type=FILE, metavar="FILE|-", help="Explain a tool's output or a bundle, not this machine."
 )
 @click.option(
-    "--bundle", type=FILE, metavar="FILE", help="Also save the readings, without user and host names."
+    "--bundle",
+    type=LITERAL_OUTPUT,
+    metavar="FILE",
+    help="Also save the readings, without user and host names.",
 )
 def command(as_json: bool, explain: Path | None, bundle: Path | None) -> int:
     """Say what this machine can show, why not, and the fix.
@@ -57,11 +62,10 @@ def _examine(path: Path | None) -> Diagnosis:
     from gpuwitness.doctor.gather import ask_sources, gather
     from gpuwitness.doctor.system import System
 
-    if path:
-        check_writable(path)
+    output = path and click.get_current_context().with_resource(Output(path, BUNDLE))
     readings = gather(System(), ask_sources)
-    if path:
-        write_whole(path, bundle.pack(readings, bundle.local_names()))
+    if output:
+        output.write(bundle.pack(readings, bundle.local_names()))
         say(f"The readings are in {printable(str(path))}. Look through it before you share it.")
     return diagnose(readings)
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import click
 
-from gpuwitness.commands import _html
-from gpuwitness.commands._options import FILE, rule_options, rules_from
+from gpuwitness.commands import _html, _kinds
+from gpuwitness.commands._options import FILE, arguments_option, rule_options, rules_from
 from gpuwitness.commands._output import show, width
 from gpuwitness.commands._period import period_options
 from gpuwitness.commands._usage import check_usage, show_usage, usage_options
+from gpuwitness.files import Output
 from gpuwitness.periods import Moment
+from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.views import json, text
 
 
@@ -26,6 +28,7 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @_html.option
+@arguments_option
 @click.option(
     "--schema",
     is_flag=True,
@@ -65,15 +68,17 @@ def command(
     from gpuwitness.views.progress import ProgressLine
 
     check_usage(by := options["by"], options["as_csv"], as_json)
-    _html.check(html_path, *files)
+    page = html_path and click.get_current_context().with_resource(Output(html_path, _kinds.PAGE, files))
     lanes = Lanes(files) if html_path else None
     with ProgressLine(sys.stderr) as progress:
         report = report_of(files, partial(rules_from, options), start, end, progress, lanes)
+    if not options["arguments"]:
+        without_others_arguments(report)
     if by:
         show_usage(report, by, options["gpus"], options["as_csv"], as_json)
     elif as_json:
         click.echo(json.render(report), nl=False)
     else:
         show(text.render(report, width()))
-    if html_path and lanes:
-        _html.write(html_path, report, lanes.timelines)
+    if page and lanes:
+        _html.write(page, report, lanes.timelines)

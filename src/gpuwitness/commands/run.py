@@ -1,33 +1,41 @@
 """`gpuwitness run`."""
 
+import os
 import shlex
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwitness import files
-from gpuwitness.commands import _html
+from gpuwitness.commands import _html, _kinds
 from gpuwitness.commands._faults import CommandWithFaults, faults_option
-from gpuwitness.commands._options import DURATION, rule_options, rules_from
+from gpuwitness.commands._options import DURATION, arguments_option, rule_options, rules_from
 from gpuwitness.commands._output import say, width
 from gpuwitness.commands._placeholders import OUTPUT
 from gpuwitness.errors import GpuwitnessError
+from gpuwitness.files import Kind, Output, Owner
+from gpuwitness.supervise import inheritance
 from gpuwitness.supervise import request as requests
 from gpuwitness.supervise.run import Outcome, supervise
 from gpuwitness.views.terminal import printable
 
 if TYPE_CHECKING:
+    import pwd
+
     from gpuwitness.report import ProcessReport
 
 VERDICT_STATUS = {"exclusive": 0, "contended": 121, "unqualified": 122}
-TIMED_OUT = 124
+TIMED_OUT, OWN_FAILURE = 124, 125
 
 
 @click.command("run", cls=CommandWithFaults, context_settings={"allow_interspersed_args": False})
 @click.option("-o", "--output", type=OUTPUT, metavar="FILE", help="Keep the capture.")
 @click.option("--json", "json_path", type=OUTPUT, metavar="FILE", help="Write the report as JSON.")
 @_html.option
+@arguments_option
 @click.option("--timeout", type=DURATION, help="End the job after this long, with status 124.")
 @click.option("--wait", is_flag=True, help="Start only when the GPU has been quiet for a second.")
 @click.option(
@@ -76,37 +84,71 @@ def command(job: tuple[str, ...], **options: Any) -> int:
       gpuwitness run --kernels --faults --html run.html -- python train.py
       gpuwitness run -- docker run --gpus all my-image
     """
-    request = requests.Request(
+    if len(set(map(os.path.realpath, named := _named(options)))) < len(named):
+        raise click.UsageError("two of -o, --json and --html name the same file")
+    user = requests.find_user(options["user"]) if options["user"] else None
+    with ExitStack() as stack:
+        json, html = _open_reports(options, requests.inputs_of(job), requests.owner_of(user), stack)
+        request = _request(job, user, options)
+        outcome = _run_until_exclusive(request, options["wait"], options["retry"])
+        if not options["arguments"]:
+            from gpuwitness.report.arguments import without_others_arguments
+
+            without_others_arguments(outcome.report)
+        is_kept = _keep(outcome, request.capture, json, html)
+    if signal.SIGINT in outcome.interruptions and outcome.end.status == 128 + signal.SIGINT:
+        raise KeyboardInterrupt  # we end as the job did, or a shell's loop around us would go on
+    if outcome.end.timed_out:
+        return TIMED_OUT
+    if outcome.end.status or not is_kept:
+        return outcome.end.status or OWN_FAILURE
+    return 0 if options["no_fail"] else VERDICT_STATUS[outcome.report.verdict or "unqualified"]
+
+
+def _named(options: dict[str, Any]) -> list[Path]:
+    return [options[name] for name in ("output", "json_path", "html_path") if options[name]]
+
+
+def _open_reports(
+    options: dict[str, Any], inputs: list[Path], owner: Owner | None, stack: ExitStack
+) -> tuple[Output | None, Output | None]:
+    """Earlier reports go before the job starts, so that no way of failing leaves their verdict behind."""
+
+    def opened(path: Path | None, kind: Kind) -> Output | None:
+        return stack.enter_context(Output(path, kind, inputs, owner)) if path else None
+
+    reports = opened(options["json_path"], _kinds.REPORT), opened(options["html_path"], _kinds.PAGE)
+    for report in filter(None, reports):
+        report.remove_earlier()
+    for report in filter(None, reports):
+        report.check_room()
+    return reports
+
+
+def _request(
+    job: tuple[str, ...], user: "pwd.struct_passwd | None", options: dict[str, Any]
+) -> requests.Request:
+    return requests.Request(
         command=job,
         rules=rules_from(options),
         roots=requests.find_roots(options["pids"]),
         scope=requests.find_scope(options["containers"], options["cgroups"]),
-        user=requests.find_user(options["user"]) if options["user"] else None,
-        environment=requests.original_environment(),
+        user=user,
+        environment=inheritance.environment(),
         timeout_ns=options["timeout"] or None,
         capture=options["output"],
         faults=options["faults"],
         kernels=options["kernels"],
         wants_timelines=bool(options["html_path"]),
     )
-    if json_path := options["json_path"]:
-        files.check_writable(json_path)
-        if request.capture and request.capture.resolve() == json_path.resolve():
-            raise click.UsageError("-o and --json name the same file")
-    _html.check(options["html_path"], request.capture, json_path)
-    outcome = _run_until_exclusive(request, options["wait"], options["retry"])
-    failed = not _keep(outcome, request.capture, json_path, options["html_path"])
-    if outcome.end.timed_out:
-        return TIMED_OUT
-    if outcome.end.status or options["no_fail"]:
-        return outcome.end.status or 0
-    return 125 if failed else VERDICT_STATUS[outcome.report.verdict or "unqualified"]
 
 
 def _run_until_exclusive(request: requests.Request, wait: bool, retries: int) -> Outcome:
+    rewind_input: Callable[[], object] = inheritance.input_rewinder() if retries else lambda: None
     for attempt in range(retries + 1):
         if attempt:
             say(f"\ngpuwitness: running the job again, {attempt} of {retries}")
+            rewind_input()
         if wait:
             _wait(request)
         outcome = supervise(request)
@@ -134,19 +176,19 @@ def _wait(request: requests.Request) -> None:
     wait_until_quiet(request, announce)
 
 
-def _keep(outcome: Outcome, capture: Path | None, json_path: Path | None, html_path: Path | None) -> bool:
+def _keep(outcome: Outcome, capture: Path | None, json: Output | None, html: Output | None) -> bool:
     """Returns whether everything that was asked for is on disk."""
     errors = [outcome.error] if outcome.error else []
-    if json_path:
-        from gpuwitness.views import json
+    if json:
+        from gpuwitness.views.json import render
 
         try:
-            files.write_whole(json_path, json.render(outcome.report))
+            json.write(render(outcome.report))
         except GpuwitnessError as error:
             errors.append(error)
-    if html_path:
+    if html:
         try:
-            _html.write(html_path, outcome.report, outcome.timelines)
+            _html.write(html, outcome.report, outcome.timelines)
         except GpuwitnessError as error:
             errors.append(error)
     for failure in errors:

@@ -1,5 +1,6 @@
 """`gpuwitness serve`."""
 
+import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +11,7 @@ import click
 from gpuwitness.commands._history import refuse_histories
 from gpuwitness.commands._options import DURATION, FILE
 from gpuwitness.commands._output import say
-from gpuwitness.commands._placeholders import OUTPUT
+from gpuwitness.commands._placeholders import OUTPUT_FOLDER
 from gpuwitness.commands._signals import noting_signals
 from gpuwitness.units import SECOND
 from gpuwitness.views.terminal import printable
@@ -41,9 +42,14 @@ def _size(text: str) -> int:
     help="Further ones are added up in one series.",
 )
 @click.option("--expire", type=DURATION, default="15m", help="Drop a workload that has been gone this long.")
-@click.option("--history", type=OUTPUT, metavar="DIR", help="Keep rolling captures for `report DIR`.")
-@click.option("--history-size", type=_size, default="4GiB", metavar="SIZE", help="Keep no more than this.")
-@click.option("--history-age", type=DURATION, default="7d", help="Keep it for this long.")
+@click.option("--history", type=OUTPUT_FOLDER, metavar="DIR", help="Keep rolling captures for `report DIR`.")
+@click.option(
+    "--history-size",
+    type=_size,
+    metavar="SIZE",
+    help="Keep no more than this.  [default: as before, or 4GiB]",
+)
+@click.option("--history-age", type=DURATION, help="Keep it for this long.  [default: as before, or 7d]")
 @click.option("--history-shared", is_flag=True, help="Let the files' group read them.")
 @click.option("--replay", type=FILE, metavar="CAPTURE", help="Play a capture, then keep its last figures.")
 @click.option("--speed", type=click.FloatRange(0, min_open=True), metavar="FACTOR", help="Play it faster.")
@@ -60,7 +66,8 @@ def command(history: Path | None, replay: Path | None, speed: float | None, **op
     from gpuwitness.exporter.exporter import Exporter
     from gpuwitness.exporter.server import Server
     from gpuwitness.exporter.service import Service
-    from gpuwitness.history.writer import HistoryWriter, Limits
+    from gpuwitness.history.limits import GivenLimits
+    from gpuwitness.history.writer import HistoryWriter
 
     _check(options)
     refuse_histories(replay)
@@ -68,7 +75,7 @@ def command(history: Path | None, replay: Path | None, speed: float | None, **op
     with ExitStack() as stack:
         signals, writer = stack.enter_context(noting_signals()), None
         if history:
-            limits = Limits(options["history_size"], options["history_age"])
+            limits = GivenLimits(options["history_size"], options["history_age"])
             writer = HistoryWriter(history, limits, _tell, options["history_shared"])
             stack.callback(writer.close)
         exporter = Exporter(detail, writer, is_replay=replay is not None)
@@ -87,8 +94,11 @@ def _check(options: dict[str, Any]) -> None:
         is_given = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
         if is_given and not context.params[needed]:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --{needed}")
+    history, replay = context.params["history"], context.params["replay"]
+    if history and replay and os.path.dirname(os.path.realpath(replay)) == os.path.realpath(history):
+        raise click.UsageError("--replay names a file in --history, which could be removed or counted twice")
     for name in ("expire", "history_age"):
-        if options[name] < SECOND:
+        if options[name] is not None and options[name] < SECOND:
             raise click.BadParameter("it must be at least 1s", param_hint=f"--{name.replace('_', '-')}")
 
 

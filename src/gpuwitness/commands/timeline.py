@@ -1,20 +1,20 @@
 """`gpuwitness timeline`."""
 
 import importlib
-import os
 import sys
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
-from gpuwitness.capture.format import is_capture
+from gpuwitness.commands._kinds import TIMELINES
 from gpuwitness.commands._options import FILE
 from gpuwitness.commands._output import say
 from gpuwitness.commands._period import period_options
-from gpuwitness.errors import GpuwitnessError
-from gpuwitness.files import check_writable, replacing
+from gpuwitness.commands._placeholders import LITERAL_OUTPUT_OR_STDOUT
+from gpuwitness.files import Output
 from gpuwitness.periods import Moment
 from gpuwitness.views.terminal import printable
 
@@ -32,7 +32,14 @@ def _print_include_dir(context: click.Context, _: click.Parameter, wanted: bool)
 
 @click.command("timeline")
 @click.argument("files", metavar="FILE...", nargs=-1, type=FILE)
-@click.option("-o", "--output", required=True, type=FILE, metavar="OUT", help="Where to write; - is stdout.")
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=LITERAL_OUTPUT_OR_STDOUT,
+    metavar="OUT",
+    help="Where to write; - is stdout.",
+)
 @click.option(
     "--format",
     "format_name",
@@ -75,13 +82,12 @@ def command(
     if not files and not blocks:
         raise click.UsageError("Give at least one FILE, or --blocks FILE.")
     format_name = format_name or _BY_SUFFIX.get(output.suffix.lower(), "perfetto")
-    _check_output(output, format_name, [*files, *blocks])
+    destination = _destination(output, format_name, [*files, *blocks])
 
     from gpuwitness.timeline.merged import timeline_of
     from gpuwitness.views.progress import ProgressLine
 
     view = importlib.import_module(f"gpuwitness.views.timeline.{format_name}")
-    destination = nullcontext(sys.stdout.buffer) if output == _STDOUT else replacing(output)
     with (
         ProgressLine(sys.stderr) as progress,
         timeline_of(files, blocks, progress, start, end) as timeline,
@@ -96,14 +102,9 @@ def command(
         say(printable(f"Wrote {output}.{advice}"))
 
 
-def _check_output(output: Path, format_name: str, inputs: Iterable[Path]) -> None:
+def _destination(output: Path, format_name: str, inputs: Iterable[Path]) -> AbstractContextManager[BinaryIO]:
     if output == _STDOUT:
         if format_name == "perfetto" and sys.stdout.isatty():
             raise click.UsageError("A Perfetto trace is binary. Write it to a file, or use --format jsonl.")
-        return
-    check_writable(output)
-    if output.is_file():
-        if any(path.exists() and path.samefile(output) for path in inputs):
-            raise GpuwitnessError(f"will not write over {output}: it is one of the inputs")
-        if os.access(output, os.R_OK) and is_capture(output):
-            raise GpuwitnessError(f"will not write over {output}: it is a capture")
+        return nullcontext(sys.stdout.buffer)
+    return click.get_current_context().with_resource(Output(output, TIMELINES[format_name], inputs)).writing()

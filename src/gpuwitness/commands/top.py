@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from gpuwitness.commands._history import refuse_histories
-from gpuwitness.commands._options import DURATION, FILE
+from gpuwitness.commands._options import DURATION, FILE, arguments_option
 from gpuwitness.commands._output import show
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     help="Play it this many times as fast.",
 )
 @click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
+@arguments_option
 def command(
     interval_ns: int,
     gpus: tuple[str, ...],
@@ -47,6 +48,7 @@ def command(
     replay: Path | None,
     speed: float | None,
     ascii_only: bool,
+    arguments: bool,
 ) -> int:
     """Show each process's load on the GPUs, live.
 
@@ -72,6 +74,7 @@ def command(
     feed = (
         feeds.replay(replay, intervals, speed or (1 if is_app else None)) if replay else feeds.live(intervals)
     )
+    feed = feed if arguments else _without_others_arguments(feed)
     with closing(feed):
         next(feed)
         if is_app:
@@ -82,6 +85,14 @@ def command(
         else:
             _print_table(feed, ascii_only)
     return 0
+
+
+def _without_others_arguments(feed: "Feed") -> "Feed":
+    from gpuwitness.report.arguments import without_others_arguments
+
+    with closing(feed):
+        for snapshot in feed:
+            yield snapshot and without_others_arguments(snapshot)
 
 
 def _is_a_screen() -> bool:

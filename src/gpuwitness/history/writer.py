@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +17,7 @@ from gpuwitness.evidence.coverage import Coverage
 from gpuwitness.evidence.job import Job, JobEnd, JobScope
 from gpuwitness.evidence.machine import HostClock
 from gpuwitness.evidence.stream import Frame
+from gpuwitness.history.limits import PARTS, GivenLimits, Limits, limits_for
 from gpuwitness.history.segments import NAME, segment_name, segments_in
 from gpuwitness.units import FOREVER, MS, SECOND
 
@@ -25,25 +25,21 @@ RETRY_NS = 30 * SECOND
 _COMMIT_EVERY_NS = 400 * MS
 """With the wait for a frame on either side and the trace's own delay, that keeps a loss under a second."""
 _LONGEST_SEGMENT_NS = 3600 * SECOND
-_PARTS = 10
-"""A file takes at most this part of either limit."""
-
-
-class Limits(NamedTuple):
-    size_bytes: int
-    age_ns: int
 
 
 class HistoryWriter:
     """`feed` never raises: a failure is kept in `error` and told, and later it tries again."""
 
     def __init__(
-        self, folder: Path, limits: Limits, tell: Callable[[str], None], shared: bool = False
+        self, folder: Path, limits: Limits | GivenLimits, tell: Callable[[str], None], shared: bool = False
     ) -> None:
         self.error: CaptureError | None = None
-        self._folder, self._limits, self._tell = folder, limits, tell
+        self._folder, self._tell = folder, tell
         self._mode = 0o640 if shared else 0o600
         self._lock = _claim(folder, 0o750 if shared else 0o700)
+        self._limits = limits_for(folder, limits, tell)
+        if shared:
+            _share(folder, tell)
         self._checkpoint = Checkpoint()
         self._writer: CaptureWriter | None = None
         self._series, self._number = "", 0
@@ -92,11 +88,11 @@ class HistoryWriter:
             self._tell("the history is being written again")
 
     def _is_full(self, path: Path, t_ns: int) -> bool:
-        if t_ns - self._opened_ns >= min(_LONGEST_SEGMENT_NS, self._limits.age_ns // _PARTS):
+        if t_ns - self._opened_ns >= min(_LONGEST_SEGMENT_NS, self._limits.age_ns // PARTS):
             return True
         # A file appears with its first commit. After that, only somebody's removing it can make this fail.
         is_due = t_ns - self._opened_ns >= 2 * SECOND
-        return (is_due or path.exists()) and path.stat().st_size >= self._limits.size_bytes // _PARTS
+        return (is_due or path.exists()) and path.stat().st_size >= self._limits.size_bytes // PARTS
 
     def _begin_segment(self, t_ns: int) -> None:
         self._prune()
@@ -120,11 +116,10 @@ class HistoryWriter:
         self._writer, self.error, self._due_ns = None, CaptureError(str(error)), t_ns + RETRY_NS
 
     def _prune(self) -> None:
-        """Leaves room for the next file, and for the second by which that may overshoot."""
         for draft in self._folder.glob(".*.gpuw.*"):  # of a writer that was killed
             if NAME.match(draft.name[1:]):
                 draft.unlink()
-        room_bytes = self._limits.size_bytes * (_PARTS - 2) // _PARTS
+        room_bytes = self._limits.room_bytes
         oldest_ns = time.time_ns() - self._limits.age_ns
         files = [(each.path.stat(), each.number, each.path) for each in segments_in(self._folder)]
         for status, _, path in sorted(files, key=lambda file: (file[0].st_mtime_ns, file[1]), reverse=True):
@@ -132,6 +127,16 @@ class HistoryWriter:
             if room_bytes < 0 or status.st_mtime_ns < oldest_ns:
                 path.unlink()
                 Path(f"{path}-journal").unlink(missing_ok=True)
+
+
+def _share(folder: Path, tell: Callable[[str], None]) -> None:
+    """The folder and its captures may be from a time when the history was private."""
+    for path, bits in [(folder, 0o050), *((segment.path, 0o040) for segment in segments_in(folder))]:
+        try:
+            if (mode := path.stat().st_mode) & bits != bits and (path == folder or not path.is_symlink()):
+                path.chmod(mode | bits)
+        except OSError as error:
+            tell(f"cannot let the group read {path}: {error.strerror}")
 
 
 def _claim(folder: Path, mode: int) -> FileIO:

@@ -55,6 +55,12 @@ class Launched:
 
 
 def _spawn(spec: SourceSpec, stdin: int, stdout: int, stderr: int) -> subprocess.Popen[bytes]:
+    """It finds its modules where we do, whatever Python settings have been made for a job."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("PYTHON") or name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
+    }
     return subprocess.Popen(
         [sys.executable, "-S", "-m", "gpuwitness.sources.child", msgspec.json.encode(spec)],
         stdin=stdin,
@@ -62,7 +68,7 @@ def _spawn(spec: SourceSpec, stdin: int, stdout: int, stderr: int) -> subprocess
         stderr=stderr,
         pass_fds=spec.descriptors,
         cwd="/",
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        env={**environment, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         start_new_session=True,
     )
 

@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 
 from gpuwitness.errors import GpuwitnessError, LaunchError
 from gpuwitness.evidence.processes import ProcessKey
+from gpuwitness.evidence.secrets import masked
 from gpuwitness.sources.procfs import Procfs
-from gpuwitness.supervise import keeper
+from gpuwitness.supervise import inheritance, keeper
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _INTERRUPTIONS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
@@ -24,7 +25,8 @@ class JobProcess:
     """The job shares our files, terminal and process group, as it would under `time`."""
 
     def __init__(self) -> None:
-        self.was_interrupted = False
+        self.interruptions: set[int] = set()
+        """The signals that have come and would have ended us."""
         self._procfs = Procfs()
         self._socket, theirs = socket.socketpair()
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -66,15 +68,21 @@ class JobProcess:
             environment |= {b"HOME": os.fsencode(user.pw_dir), b"USER": name, b"LOGNAME": name}
         mask = [int(number) for number in self._mask]
         identity = user and (user.pw_name, user.pw_uid, user.pw_gid)
-        keeper.send(self.fileno(), "launch", list(map(os.fsencode, command)), environment, mask, identity)
+        words, ignored = list(map(os.fsencode, command)), inheritance.ignored_signals()
+        keeper.send(self.fileno(), "launch", words, environment, mask, ignored, identity)
         if code := self._receive():
+            # It may be a `NAME=value` that was meant for a shell.
+            program = masked(("env", command[0]))[1]
             raise LaunchError(
-                f"cannot run {command[0]}: {os.strerror(code)}", 127 if code == errno.ENOENT else 126
+                f"cannot run {program}: {os.strerror(code)}", 127 if code == errno.ENOENT else 126
             )
 
     def status(self) -> int:
         """Waits for the job's end."""
         return self._receive()
+
+    def is_descendant(self, pid: int) -> bool:
+        return self._procfs.key(self._keeper.pid) in self._procfs.ancestors(pid)
 
     def signal_all(self, number: int) -> int:
         """Signals the command and its descendants, and returns how many there were."""
@@ -93,7 +101,7 @@ class JobProcess:
         """A signal that we were told to ignore stays ignored, for us and for the job."""
 
         def forward(number: int, _: object) -> None:
-            self.was_interrupted |= number in _INTERRUPTIONS
+            self.interruptions |= _INTERRUPTIONS & {number}
             keeper.send(self.fileno(), "signal", int(number))
 
         numbers = _FORWARDED if threading.current_thread() is threading.main_thread() else ()

@@ -71,7 +71,12 @@ def _read(fd: int, size: int) -> bytes:
 
 def _launch(control: int, *how: Any) -> int | None:
     reading, writing = os.pipe()
-    if (pid := os.fork()) == 0:
+    try:
+        pid = os.fork()
+    except OSError as error:
+        send(control, "launched", error.errno)
+        return None
+    if pid == 0:
         try:
             _become(*how)
         except OSError as error:
@@ -86,7 +91,11 @@ def _launch(control: int, *how: Any) -> int | None:
 
 
 def _become(
-    command: list[bytes], environment: dict[bytes, bytes], mask: list[int], user: tuple[str, int, int] | None
+    command: list[bytes],
+    environment: dict[bytes, bytes],
+    mask: list[int],
+    ignored: list[int],
+    user: tuple[str, int, int] | None,
 ) -> NoReturn:
     if user:
         name, uid, gid = user
@@ -94,8 +103,8 @@ def _become(
         os.setgid(gid)
         os.setuid(uid)
     signal.set_wakeup_fd(-1)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(number, signal.SIG_DFL)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD):  # Python and `main` have changed these
+        signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.evidence.processes import ProcessKey
+from gpuwitness.files import Owner
 from gpuwitness.observe.observer import Patience
 from gpuwitness.sources import platforms
 from gpuwitness.sources.faults import Mode
@@ -19,6 +20,8 @@ from gpuwitness.supervise.containers import container_id
 
 @dataclass(frozen=True)
 class Request:
+    """A job, and how to observe and judge it."""
+
     command: Sequence[str]
     rules: Rules = field(default_factory=Rules)
     roots: tuple[ProcessKey, ...] = ()
@@ -34,6 +37,21 @@ class Request:
     sources: Sequence[SourceSpec] = field(default_factory=lambda: platforms.plan(platforms.Pace()))
     patience: Patience = field(default_factory=Patience)
 
+    @property
+    def attaches(self) -> bool:
+        """Whether the job has processes that the command did not start."""
+        return bool(self.roots or self.scope.containers or self.scope.cgroups)
+
+
+def inputs_of(command: Sequence[str]) -> list[Path]:
+    """What may be files that a command reads: its words, and the values in `--name=value`."""
+    return [Path(name) for word in command for name in (word, word.partition("=")[2]) if name]
+
+
+def owner_of(user: pwd.struct_passwd | None) -> Owner | None:
+    """Under `--user`, the outputs belong to that user."""
+    return (user.pw_uid, user.pw_gid) if user else None
+
 
 def as_text(word: str) -> str:
     """An argument need not be UTF-8, and evidence must be."""
@@ -42,7 +60,14 @@ def as_text(word: str) -> str:
 
 def find_roots(pids: Sequence[int]) -> tuple[ProcessKey, ...]:
     procfs, roots = Procfs(), []
+    around_us = {1, os.getpid(), *(pid for pid, _ in procfs.ancestors(os.getpid()))} if pids else ()
     for pid in pids:
+        if pid in around_us:
+            what = "is the init process" if pid == 1 else "started gpuwitness"
+            raise GpuwitnessError(
+                f"--pid {pid} {what}, so the job's neighbours would count as the job; "
+                "name the process that uses the GPU"
+            )
         if not (key := procfs.key(pid)):
             raise GpuwitnessError(f"--pid {pid}: there is no such process")
         roots.append(key)
@@ -70,14 +95,3 @@ def find_user(name: str) -> pwd.struct_passwd:
         return pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
     except (KeyError, OverflowError):
         raise GpuwitnessError(f"--user {name}: there is no such user") from None
-
-
-def original_environment() -> dict[bytes, bytes]:
-    """Ours as we were given it. Python itself adds LC_CTYPE when it starts in the C locale."""
-    try:
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    except OSError:
-        return dict(os.environb)
-    return {
-        name: value for name, equals, value in (entry.partition(b"=") for entry in entries) if name and equals
-    }

@@ -15,10 +15,11 @@ from gpuwitness.observe.observer import Observer
 from gpuwitness.sources.faults.loans import Lender
 from gpuwitness.sources.kernels import injection
 from gpuwitness.supervise.containers import ContainerRun
+from gpuwitness.supervise.descendants import Descendants
 from gpuwitness.supervise.job import JobProcess
 from gpuwitness.supervise.late import LateAnalysis
-from gpuwitness.supervise.request import Request, as_text
-from gpuwitness.units import FOREVER, SECOND
+from gpuwitness.supervise.request import Request, as_text, inputs_of, owner_of
+from gpuwitness.units import FOREVER, MS, SECOND
 
 if TYPE_CHECKING:
     from gpuwitness.capture.writer import CaptureWriter
@@ -27,15 +28,24 @@ if TYPE_CHECKING:
 
 KILL_AFTER_NS = 5 * SECOND
 """How long a job that has timed out gets between SIGTERM and SIGKILL."""
+DESCENDANTS_GRACE_NS = 2 * SECOND
+"""How long descendants that hold a GPU get to finish after the command has ended."""
 
 
 class Outcome(NamedTuple):
+    """How a run went."""
+
     report: "Report"
     end: JobEnd
-    was_interrupted: bool
+    interruptions: set[int]
+    """The signals that would have ended us, and went to the job."""
     error: GpuwitnessError | None
     """A failure of ours that came after the job had started, and was not allowed to disturb it."""
     timelines: Sequence["Timeline"] = ()
+
+    @property
+    def was_interrupted(self) -> bool:
+        return bool(self.interruptions)
 
 
 def supervise(request: Request) -> Outcome:
@@ -53,9 +63,10 @@ def supervise(request: Request) -> Outcome:
         container = stack.enter_context(ContainerRun(request.command, request.user))
 
         stack.callback((judge := LateAnalysis(request.wants_timelines)).wait)
-        writer = _open_capture(request.capture, stack) if request.capture else None
+        writer = _open_capture(request.capture, request, stack) if request.capture else None
         prelude: list[Frame] = []
-        observer.sinks = [judge.feed, prelude.append, *(lender.feed for lender in lenders)]
+        descendants = Descendants(process.is_descendant)
+        observer.sinks = [judge.feed, descendants.feed, prelude.append, *(lender.feed for lender in lenders)]
         observer.begin()
         if request.rules.gpus:
             judge.check_gpus(request.rules.gpus)
@@ -72,24 +83,27 @@ def supervise(request: Request) -> Outcome:
                 observer.sinks.insert(0, writer.feed)
                 for frame in prelude:
                     writer.feed(frame)
-            end = _follow(observer, process, container, request.timeout_ns)
-            observer.emit(end)
+            status, timed_out = _follow(observer, process, container, request.timeout_ns)
+            if not (timed_out or request.attaches):
+                _wait_for(descendants, observer)
+            observer.emit(end := JobEnd(time.monotonic_ns(), status, timed_out))
             observer.end()
             error = _close(writer.close) if writer else None
-        return Outcome(judge.report(), end, process.was_interrupted, error, judge.timelines)
+        return Outcome(judge.report(), end, process.interruptions, error, judge.timelines)
 
 
-def _open_capture(path: Path, stack: ExitStack) -> "CaptureWriter":
+def _open_capture(path: Path, request: Request, stack: ExitStack) -> "CaptureWriter":
     from gpuwitness.capture.writer import CaptureWriter
 
-    writer = CaptureWriter(path)
+    writer = CaptureWriter(path, inputs=inputs_of(request.command), owner=owner_of(request.user))
     stack.callback(writer.discard)
     return writer
 
 
 def _follow(
     observer: Observer, process: JobProcess, container: ContainerRun, timeout_ns: int | None
-) -> JobEnd:
+) -> tuple[int, bool]:
+    """Until the command has ended. Returns its status, and whether it timed out."""
     deadline_ns = FOREVER if timeout_ns is None else time.monotonic_ns() + timeout_ns
     timed_out = ended = False
     while not ended:
@@ -105,7 +119,13 @@ def _follow(
         observer.pump()
     if timed_out:
         process.signal_all(signal.SIGKILL)
-    return JobEnd(time.monotonic_ns(), status, timed_out)
+    return status, timed_out
+
+
+def _wait_for(descendants: Descendants, observer: Observer) -> None:
+    deadline_ns = time.monotonic_ns() + DESCENDANTS_GRACE_NS
+    while descendants.hold_a_gpu() and time.monotonic_ns() < deadline_ns:
+        observer.pump(20 * MS)
 
 
 def _close(close: Callable[[], None]) -> GpuwitnessError | None:

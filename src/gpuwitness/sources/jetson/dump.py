@@ -10,8 +10,9 @@ import json
 import signal
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ import click
 
 from gpuwitness import __version__
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.files import replacing
+from gpuwitness.files import Kind, Output
 from gpuwitness.sources.jetson import engine_status, nvmap, refusals
 from gpuwitness.sources.jetson.board import Board
 from gpuwitness.sources.jetson.ctxsw import CtxswDevice, UnknownLayout
@@ -64,6 +65,12 @@ def _text(files: Files, path: str) -> str | None:
         return None
 
 
+def _is_dump(path: Path) -> bool:
+    with suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as file:
+        return file.read(100).startswith(b'{"gpuwitness": ')
+    return False
+
+
 @click.command(help=__doc__.partition("\n")[0])
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("seconds", type=click.IntRange(1, 600), default=10)
@@ -71,9 +78,9 @@ def main(out: Path, seconds: int) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):  # the trace must be turned off before we go
         signal.signal(number, signal.default_int_handler)
     try:
-        lines = [json.dumps(reading) for reading in readings(seconds * SECOND, Nodes(), Files(), Clock())]
-        with replacing(out) as file:
-            file.write(gzip.compress("\n".join([*lines, ""]).encode()))
+        with Output(out, Kind("an earlier dump", _is_dump)) as output:
+            lines = [json.dumps(each) for each in readings(seconds * SECOND, Nodes(), Files(), Clock())]
+            output.write(gzip.compress("\n".join([*lines, ""]).encode()))
     except (OSError, UnknownLayout) as error:
         refusal = refusals.trace(error)
         sys.exit(f"There is no context-switch trace: {refusal.cause}. {refusal.remedy}")
