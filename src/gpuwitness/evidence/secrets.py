@@ -17,13 +17,15 @@ _SECRET_PART = re.compile(
     r"|.*(api|access|secret|private|auth|master|account|license)keys?|pass|pw|pat|auth|authorization|bearer|jwt"
 )
 _SECRET_ENDING = re.compile(r"keys?|sig|signature|.+pwd|(ssh|db|pg)pass")
-_HARMLESS_FIRST = re.compile(r"max|min|num|no|use|eos|bos|pad|unk|mask|sep|cls|stop|sort")
+_HARMLESS_FIRST = re.compile(r"max|min|num|no|eos|bos|pad|unk|mask|sep|cls|stop|sort")
+_NEVER_HARMLESS = {"api", "auth", "access", "secret", "password"}
 _HARMLESS_LAST = re.compile(r"file|path|dir|stdin|env|name|type|mode|ids?|len|length|size|count|limit|py|sh")
 _HEADERS = ("authorization", "cookie")
 
 _QUOTED = r"""\$?'[^'\0]*'?|"(?:\\[^\0]|[^"\\\0])*"?|\\"[^\0]*?\\\""""
 _BARE = r"""(?:\\[^\0]|[^\s\0"'\\;]|;(?![\s\0]|$))+"""
 _SHELL_WORD = re.compile(rf"(?:{_QUOTED})+|{_BARE}")
+_ONE_QUOTATION = re.compile(r"""(\\?["'])(.*)\1""", re.DOTALL)
 _HEADER_VALUE = re.compile(rf"""{_QUOTED}|(?:\w+ )?[^"'\n\0]+""")
 _REST_OF_ARGUMENT = re.compile(r"[^\0]+")
 _OPTION = re.compile(r"--?[a-zA-Z][a-z0-9_.-]*(?![^=\s\0])")
@@ -68,6 +70,7 @@ def masked(command: tuple[str, ...]) -> tuple[str, ...]:
 
 def _by_name(text: str) -> Iterator[_Span]:
     """`--api-key x`, `HF_TOKEN=x`, `"password": "x"`, `?token=x` and `Authorization: Basic x`."""
+    ends: dict[re.Pattern[str], int] = {}  # a value inside another is not read again
     for found in _NAME.finditer(text):
         (name, equals, colon), at = found.groups(), found.end()
         before = text[max(0, found.start() - 8) : found.start()]
@@ -82,14 +85,17 @@ def _by_name(text: str) -> Iterator[_Span]:
             pattern = _REST_OF_ARGUMENT
         else:
             pattern = _SHELL_WORD
-        if value := pattern.match(text, at):
-            yield value.span()
+        if at >= ends.get(pattern, 0) and (value := pattern.match(text, at)):
+            ends[pattern] = value.end()
+            yield _inside_quotes(value)
 
 
 @lru_cache(1024)
 def _is_secret_name(name: str) -> bool:
     parts = [part.lower() for part in _NAME_PART.findall(name)]
-    if not parts or _HARMLESS_FIRST.fullmatch(parts[0]) or _HARMLESS_LAST.fullmatch(parts[-1]):
+    if not parts or _HARMLESS_LAST.fullmatch(parts[-1]):
+        return False
+    if _HARMLESS_FIRST.fullmatch(parts[0]) and _NEVER_HARMLESS.isdisjoint(parts):
         return False
     pairs = list(map(str.__add__, parts, parts[1:]))
     keys = (pair for pair in pairs if pair.endswith("key"))
@@ -103,7 +109,12 @@ def _by_place(text: str) -> Iterator[_Span]:
     for found in _BEFORE_A_SECRET.finditer(text):
         pattern = _REST_OF_ARGUMENT if found[0].endswith("\0") else _SHELL_WORD
         if value := pattern.match(text, found.end()):
-            yield value.span()
+            yield _inside_quotes(value)
+
+
+def _inside_quotes(value: re.Match[str]) -> _Span:
+    quoted = _ONE_QUOTATION.fullmatch(value.string, *value.span())
+    return quoted.span(2) if quoted else value.span()
 
 
 def _by_form(text: str) -> Iterator[_Span]:
