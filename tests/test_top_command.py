@@ -32,7 +32,7 @@ def test_without_a_terminal_it_prints_one_plain_table(capture):
     text = top("--replay", capture).output
     assert text == top("--replay", capture, "--once").output and "\x1b" not in text
     row = next(line for line in text.splitlines() if " 1001 " in line).split()
-    assert row[:4] == ["0", "1001", "bo", "3f9a6c3f9a6c"] and row[-2:] == ["ollama", "serve"]
+    assert row[:4] == ["0", "1001", "bo", "3f9a6c3f9a6c"] and row[-1] == "ollama"
     assert float(row[4]) == pytest.approx(33.3, abs=0.5)
 
 
@@ -65,7 +65,7 @@ def test_bad_input(capture):
 def test_in_a_real_terminal_it_draws_ascii_and_cleans_up(capture, tmp_path):
     ours, theirs = pty.openpty()
     environment = live.environment(tmp_path, TERM="xterm", LC_ALL="C", NO_COLOR="1", COLUMNS="80", LINES="24")
-    command = [sys.executable, "-m", "gpuwitness", "top", "--replay", capture]
+    command = [sys.executable, "-m", "gpuwitness", "top", "--arguments", "--replay", capture]
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
         output, deadline = b"", time.monotonic() + 60
         try:
