@@ -16,7 +16,7 @@ import click
 
 from gpuwitness import __version__, commands, streams
 from gpuwitness.commands._output import say
-from gpuwitness.errors import GpuwitnessError, LaunchError
+from gpuwitness.errors import NO_MORE_PROCESSES, GpuwitnessError, LaunchError
 from gpuwitness.observe import launch
 from gpuwitness.views.terminal import printable
 
@@ -24,7 +24,6 @@ OWN_FAILURE = 125
 """`run` hands the low statuses to the job, as `env` does."""
 _LEAST_ADDRESS_SPACE = 140 << 20
 """With less, NumPy's OpenBLAS ends the process as it loads, and no message of ours can follow."""
-_NO_MORE_PROCESSES = "cannot start another process or thread; raise `ulimit -u` or the cgroup's pids.max"
 
 
 class _Ended(BaseException):
@@ -99,7 +98,7 @@ def _status(own_failure: int | None) -> int:
 
 def _explanation(error: Exception) -> str:
     if isinstance(error, BlockingIOError) or str(error) == "can't start new thread":
-        return _NO_MORE_PROCESSES
+        return NO_MORE_PROCESSES
     if isinstance(error, GpuwitnessError | OSError):
         return str(error)
     if isinstance(error, MemoryError):

@@ -1,5 +1,7 @@
 """Errors that a user can act on. Only `cli.main` prints them."""
 
+NO_MORE_PROCESSES = "cannot start another process or thread; raise `ulimit -u` or the cgroup's pids.max"
+
 
 class GpuwitnessError(Exception):
     """The message names the cause and, where there is one, the fix."""

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from gpuwitness.errors import GpuwitnessError, LaunchError
+from gpuwitness.errors import NO_MORE_PROCESSES, GpuwitnessError, LaunchError
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.evidence.secrets import masked
 from gpuwitness.sources.procfs import Procfs
@@ -70,7 +70,9 @@ class JobProcess:
         identity = user and (user.pw_name, user.pw_uid, user.pw_gid)
         words, ignored = list(map(os.fsencode, command)), inheritance.ignored_signals()
         keeper.send(self.fileno(), "launch", words, environment, mask, ignored, identity)
-        if code := self._receive():
+        if (code := self._receive()) == errno.EAGAIN:  # the limit on processes is no fault of the command
+            raise GpuwitnessError(NO_MORE_PROCESSES)
+        if code:
             # It may be a `NAME=value` that was meant for a shell.
             program = masked(("env", command[0]))[1]
             raise LaunchError(
