@@ -223,4 +223,4 @@ def test_run_writes_the_page(show, tmp_path):
 def test_a_capture_is_never_overwritten(visited, is_read):
     before = visited.read_bytes()
     result = CliRunner().invoke(command, ["--html", str(visited), str(visited) if is_read else "b.gpuw"])
-    assert (result.exit_code, visited.read_bytes()) == (2, before)
+    assert (result.exit_code, visited.read_bytes()) == (1, before)

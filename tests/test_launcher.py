@@ -23,7 +23,7 @@ SETTINGS = {
 
 @pytest.fixture
 def launcher(tmp_path):
-    """The launcher, in front of the command line with the synthetic GPU, and modules that cannot be imported."""
+    """In front of the command line with the synthetic GPU, and beside modules that cannot be imported."""
     (main := tmp_path / "gpuwitness-main").write_text(
         f"#!{sys.executable}\nimport runpy, sys\nsys.path[:0] = {[str(live.ROOT / 'src'), str(live.ROOT)]}\n"
         "sys.argv.insert(1, 'gpuwitness')\nrunpy.run_module('tests.live', run_name='__main__')"

@@ -82,7 +82,8 @@ def test_ctrl_c_ends_a_loop_in_a_shell(tmp_path):
 )
 def test_sigterm_leaves_no_draft(tmp_path, line, slow):
     module, _, function = slow.partition(":")
-    script = f"import time, {module} as m, gpuwitness.cli as cli\nm.{function} = lambda *_: time.sleep(60)\ncli.main()"
+    script = f"import time, {module} as m; m.{function} = lambda *_: time.sleep(60)\n"
+    script += "import gpuwitness.__main__"
     options = {"env": live.environment(tmp_path), "cwd": tmp_path}
     with subprocess.Popen([live.GPUWITNESS[0], "-c", script, *line.split()], **options) as process:
         until(lambda: os.listdir(tmp_path))

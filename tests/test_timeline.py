@@ -216,15 +216,16 @@ def test_a_repeated_frame_or_file_counts_once(tmp_path):
 
 def test_nothing_is_lost_to_a_mistake(tmp_path):
     capture, old, profile = visited(tmp_path), tmp_path / "old.pftrace", tmp_path / "profile.json"
-    old.write_text("old")
+    invoke(capture, "-o", old)
+    earlier = old.read_bytes()
     profile.write_text("{")
     for arguments, message in (
         ([profile, "-o", profile], "it is one of the inputs"),
-        ([profile, "-o", capture], "it is a capture"),
+        ([profile, "-o", capture], "exists and is not a"),
         ([capture, profile, "-o", old], "profile.json is cut off"),
         ([capture, "-o", tmp_path / "absent" / "out"], "there is no directory"),
     ):
         with pytest.raises(GpuwitnessError, match=message):
             invoke(*arguments)
-    assert (old.read_text(), profile.read_text()) == ("old", "{")
+    assert (old.read_bytes(), profile.read_text()) == (earlier, "{")
     assert invoke("-o", old).exit_code == 2
