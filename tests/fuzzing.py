@@ -12,7 +12,7 @@ import psutil
 from gpuwitness.analysis.lanes import Lanes
 from gpuwitness.analysis.usage import usage_by
 from gpuwitness.capture.writer import CaptureWriter
-from gpuwitness.importers.reports import report_of
+from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.monitor import feeds
 from gpuwitness.monitor.intervals import Intervals
 from gpuwitness.timeline.merged import timeline_of

@@ -9,8 +9,8 @@ from gpuwitness.analysis.lanes import Lanes
 from gpuwitness.cli import cli
 from gpuwitness.commands.demo import RECORDING
 from gpuwitness.history.segments import segments_in
-from gpuwitness.importers.reports import report_of
-from gpuwitness.periods import parse_moment
+from gpuwitness.pipelines.read.report import report_of
+from gpuwitness.pipelines.read.period import parse_moment
 from tests import live
 from tests.serve.test_history import write
 from tools.crowd import Crowd

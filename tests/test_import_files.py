@@ -16,7 +16,7 @@ import pytest
 from gpuwitness.analysis.usage import usage_by
 from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.importers.reports import report_of
+from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.views import json
 from gpuwitness.views.progress import ProgressLine
 from tests import recordings

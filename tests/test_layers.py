@@ -10,11 +10,12 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "src" / "gpuwitness"
 FLOW = [
-    *("__version__", "errors", "units", "files", "streams", "cgroups", "periods", "probe"),
+    *("__version__", "errors", "units", "files", "input_files", "streams", "cgroups", "probe"),
     *("evidence", "report", "snapshot", "tenants"),
     *("sources", "observe", "capture"),
-    *("analysis", "excerpt", "history", "importers"),
-    *("monitor", "timeline", "supervise", "selftest", "doctor"),
+    *("analysis", "history"),
+    *("monitor", "supervise", "selftest", "doctor"),
+    *("importers", "pipelines", "timeline"),
     *("views", "top", "exporter"),
     *("api", "commands", "cli", "__init__", "__main__"),
 ]
@@ -26,7 +27,7 @@ MAY_IMPORT = {
     "report": {"evidence"},
     "sources": {"evidence", "files"},
     "observe": {"evidence", "files", "sources"},
-    "capture": {"evidence", "files"},
+    "capture": {"evidence", "files", "input_files"},
     "analysis": {"evidence", *RESULTS},
     "views": {"evidence", "analysis", "timeline", "doctor", *RESULTS},
     "top": {"views", *RESULTS},

@@ -14,7 +14,7 @@ from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.cli import cli
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.machine import HostClock
-from gpuwitness.periods import parse_moment, unix_ns
+from gpuwitness.pipelines.read.period import parse_moment, unix_ns
 from gpuwitness.units import SECOND
 from tests import recordings
 from tools import replay

@@ -23,7 +23,7 @@ from gpuwitness.evidence.stream import OBSERVER
 from gpuwitness.history import reports
 from gpuwitness.history.segments import segments_in
 from gpuwitness.history.writer import HistoryWriter, Limits
-from gpuwitness.importers.reports import report_of
+from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.units import SECOND
 from tools.crowd import START_NS, WALL_NS, Crowd
 

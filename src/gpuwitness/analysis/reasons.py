@@ -157,6 +157,20 @@ NOTES = {
         "The trace has several processes in it, so its GPU work is put down to none of them.",
         "Give each process's own trace.",
     ),
+    "duplicate_file": ("{file} holds the same recording as {first}, which counts once.", ""),
+    "files_skipped": (
+        "Not read as captures or profiles: {files}.",
+        "Name a file or a subfolder by itself to read it, or to see why it cannot be read.",
+    ),
+    "period_not_covered": (
+        "The file lacks {lacks} of the period: it reaches from {reach}.",
+        "The figures cover only the rest. Check the zone of --from and --to.",
+    ),
+    "history_overlap": ("Other files cover {when} as {file} does. That time counts once.", ""),
+    "history_file_unreadable": (
+        "A file of the history is left out, whole or in part: {cause}.",
+        "Who ran in its time is unknown. Make it readable, or restore it from a copy.",
+    ),
     "not_judged": (
         "This file has no job, so the verdict does not cover it.",
         "For a verdict, record with gpuwitness run -o FILE.",

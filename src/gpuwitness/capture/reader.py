@@ -1,5 +1,6 @@
 """Reads a capture, also one that is still being written or was cut off."""
 
+import hashlib
 import shutil
 import sqlite3
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any
 from gpuwitness.capture.format import MAX_CHUNK_BYTES, VERSION, is_capture
 from gpuwitness.errors import CaptureError
 from gpuwitness.evidence.stream import Decoder, Frame, StreamError
+from gpuwitness.input_files import explained, plain_file
 from gpuwitness.units import FOREVER
 
 _DAMAGE = (sqlite3.DatabaseError, zlib.error, StreamError, TypeError, OverflowError, UnicodeDecodeError)
@@ -21,11 +23,15 @@ _PIECE_BYTES = 1 << 20
 class CaptureReader:
     """Never changes the file. Use it as a context manager."""
 
-    def __init__(self, path: Path, unpacked: Path | None = None) -> None:
-        """`unpacked` is read in place of a compressed `path`."""
-        self.path, self._file = path, unpacked or path
+    def __init__(self, path: Path, content: Path | None = None) -> None:
+        """The file may be compressed, or a pipe. `content` is read in place of it."""
+        self.path = path
+        self.damage: CaptureError | None = None
+        """What has ended `frames` early."""
         self._resources = ExitStack()
         try:
+            with explained(path, CaptureError):
+                self._file = self._resources.enter_context(plain_file(content or path))
             self._db = self._open()
         except BaseException:
             self._resources.close()
@@ -64,10 +70,19 @@ class CaptureReader:
                 yield from _unpack(rows[0][2])
                 chunk, readable = rows[0][0] + 1, True
         except _DAMAGE as error:
+            self.damage = CaptureError(f"{self.path} is damaged: {error}")
             if not readable:
-                raise CaptureError(f"{self.path} is damaged: {error}") from error
+                raise self.damage from error
         if not readable and chunk == 0:
             raise CaptureError(f"{self.path} holds no evidence")
+
+    def fingerprint(self) -> bytes:
+        """The same for each copy. A capture's first and last seconds are like those of no other."""
+        with explained(self.path, CaptureError), self._file.open("rb") as file:
+            digest = hashlib.sha256(file.read(_PIECE_BYTES))
+            file.seek(max(file.tell(), self._file.stat().st_size - _PIECE_BYTES))
+            digest.update(file.read())
+        return digest.digest()
 
     def _rows(self, query: str, *parameters: int) -> list[Any]:
         return self._db.execute(query, parameters).fetchall()

@@ -13,7 +13,7 @@ from gpuwitness.commands._output import show, width
 from gpuwitness.commands._period import period_options
 from gpuwitness.commands._usage import check_usage, show_usage, usage_options
 from gpuwitness.files import Output
-from gpuwitness.periods import Moment
+from gpuwitness.pipelines.read.period import Moment
 from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.views import json, text
 
@@ -50,8 +50,8 @@ def command(
 ) -> None:
     """Say who used the GPU, from captures or profiles.
 
-    A FILE is a capture, an Nsight Systems file, a PyTorch profiler trace or a history of `serve`.
-    Several give one report, with the worst verdict among them. The options that a capture's job ran
+    A FILE is a capture, an Nsight Systems file, a PyTorch profiler trace or a history of `serve`;
+    a folder of them; or - for standard input. Several give one report, with the worst verdict among them. The options that a capture's job ran
     under still hold, and those given here are added to them.
 
     \b
@@ -64,12 +64,12 @@ def command(
       gpuwitness report rank*.pt.trace.json.gz
     """
     from gpuwitness.analysis.lanes import Lanes
-    from gpuwitness.importers.reports import report_of
+    from gpuwitness.pipelines.read.report import report_of
     from gpuwitness.views.progress import ProgressLine
 
     check_usage(by := options["by"], options["as_csv"], as_json)
     page = html_path and click.get_current_context().with_resource(Output(html_path, _kinds.PAGE, files))
-    lanes = Lanes(files) if html_path else None
+    lanes = Lanes() if html_path else None
     with ProgressLine(sys.stderr) as progress:
         report = report_of(files, partial(rules_from, options), start, end, progress, lanes)
     if not options["arguments"]:

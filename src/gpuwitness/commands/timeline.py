@@ -15,7 +15,7 @@ from gpuwitness.commands._output import say
 from gpuwitness.commands._period import period_options
 from gpuwitness.commands._placeholders import LITERAL_OUTPUT_OR_STDOUT
 from gpuwitness.files import Output
-from gpuwitness.periods import Moment
+from gpuwitness.pipelines.read.period import Moment
 from gpuwitness.views.terminal import printable
 
 _STDOUT = Path("-")
@@ -68,8 +68,9 @@ def command(
 ) -> None:
     """Write a timeline for Perfetto or for scripts.
 
-    A FILE is a capture, an Nsight Systems file, a PyTorch profiler trace or a history of `serve`.
-    All land on one clock. --from and --to are read against the first, and hold for all.
+    A FILE is a capture, an Nsight Systems file, a PyTorch profiler trace or a history of `serve`;
+    a folder of them; or - for standard input. All land on one clock. --from and --to are read against
+    the first, and hold for all.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""The timelines of a history, from those of its stretches."""
+"""The timelines of a history, from those of its contiguous parts."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def join_timelines(joined: Report, parts: Sequence[Part]) -> list[Timeline]:
 
 
 def _timeline(gpu: GpuReport, parts: Sequence[Part]) -> Timeline:
-    """A GPU that is in one stretch only has kept its rows."""
+    """A GPU that is in one part only has kept its rows."""
     whole, kept = Timeline([], []), set(map(id, gpu.processes))
     rows = {(identity(row), row.user): row for row in gpu.processes}
     for report, timelines in parts:

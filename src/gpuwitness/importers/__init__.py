@@ -1,4 +1,4 @@
 """Files as evidence: our own captures, Nsight Systems exports and PyTorch profiler traces.
 
-`formats.frames` turns a file into frames, and `reports.report_of` turns files into one report.
+`formats.opened` tells which of them a file is, and gives its reader.
 """

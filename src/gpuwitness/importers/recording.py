@@ -4,8 +4,9 @@ Such tables are nearly in order, and too large to sort. So they come in chunks, 
 only when its earliest row is due.
 """
 
+import hashlib
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,13 +17,16 @@ from gpuwitness import __version__
 from gpuwitness.analysis.stays import Ints
 from gpuwitness.evidence.machine import Host, HostClock
 from gpuwitness.evidence.origin import Origin
+from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer
+from gpuwitness.input_files import Unreadable
 from gpuwitness.units import FOREVER, SECOND, format_duration
 
 CHUNK_ROWS = 1 << 16
 START_NS = SECOND
 """Where an imported stream begins. Files have times of 0 and below, which the monotonic clock has not."""
 _LOADERS = 2
+_FINGERPRINT_ROWS = 1000
 _LONGEST_NS = 7 * 86400 * SECOND
 
 Progress = Callable[[float | None], None]
@@ -34,10 +38,6 @@ Converter = Callable[[Ints], Iterable[AnyRecord]]
 
 def no_progress(_: float | None) -> None:
     pass
-
-
-class Unreadable(Exception):
-    """What is wrong with a file, as the rest of a sentence that begins with its name."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Recording:
+    """What another tool's file holds, on that file's own clock."""
+
     origin: Origin
     epoch_ns: int
     """The Unix time at which the file's own times are 0."""
@@ -93,6 +95,22 @@ class Imported:
     @property
     def unix_span_ns(self) -> tuple[int, int]:
         return self.recording.epoch_ns + self._first_ns, self.recording.epoch_ns + self._last_ns
+
+    @property
+    def is_dated(self) -> bool:
+        return "undated" not in self.recording.origin.caveats
+
+    def fingerprint(self) -> Hashable:
+        """The same for each form of one recording: compressed, formatted anew, or exported again."""
+        recording, digest, firsts = self.recording, hashlib.sha256(), dict[Converter, Chunk]()
+        for chunk in recording.chunks:
+            firsts.setdefault(chunk.convert, chunk)
+        for chunk in firsts.values():
+            columns = chunk.load()[:, :_FINGERPRINT_ROWS]
+            digest.update((columns[0] + recording.epoch_ns).tobytes() + columns[1:].tobytes())
+        pids = tuple(record.pid for record in recording.preamble if isinstance(record, Process))
+        rows = sum(chunk.rows for chunk in recording.chunks)
+        return recording.origin, pids, rows or self.unix_span_ns, digest.digest()
 
     def span_ns(self) -> tuple[int, int]:
         """The times of the first and the last frame."""

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from uuid import UUID
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuwitness.errors import GpuwitnessError
+from gpuwitness.input_files import explained, plain_file
 from gpuwitness.units import FOREVER
 
 MAGIC = b"GWBLOCK1"
@@ -29,6 +31,8 @@ RECORD = np.dtype(
 
 @dataclass(frozen=True)
 class BlockLog:
+    """The blocks that the probe recorded on one GPU, and how many it missed."""
+
     gpu: str | None
     blocks: NDArray[np.void]
     """Those that have ended, on the GPU's clock."""
@@ -36,15 +40,20 @@ class BlockLog:
     unfinished: int
 
 
-def read(path: Path) -> BlockLog:
-    try:
-        with path.open("rb") as file:
-            head = file.read(HEADER.size)
-            if not head.startswith(MAGIC):
-                raise GpuwitnessError(f"{path} {_why_foreign(head)}")
-            body = file.read()
-    except OSError as error:
-        raise GpuwitnessError(f"cannot read {path}: {error.strerror}") from error
+def read(path: Path) -> list[BlockLog]:
+    """A file holds one log, or several that were joined end to end."""
+    with explained(path), plain_file(path) as plain, plain.open("rb") as file:
+        if (head := file.read(len(MAGIC))) != MAGIC:
+            raise GpuwitnessError(f"{path} {_why_foreign(head)}")
+        file.seek(0)
+        content = memoryview(file.read())
+    first_words = np.frombuffer(content, "S8", len(content) // 8)[:: RECORD.itemsize // 8]
+    starts = (np.flatnonzero(first_words == MAGIC) * RECORD.itemsize).tolist()
+    return [_parse(path, content[start:end]) for start, end in pairwise([*starts, len(content)])]
+
+
+def _parse(path: Path, content: memoryview) -> BlockLog:
+    head, body = bytes(content[: HEADER.size]), content[HEADER.size :]
     _, capacity, count, uuid = HEADER.unpack(head.ljust(HEADER.size, b"\xff"))
     if len(head) < HEADER.size or len(body) < min(capacity, count) * RECORD.itemsize:
         raise GpuwitnessError(f"{path} is cut off")

@@ -1,27 +1,28 @@
 """Any number of files as one timeline."""
 
+import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuwitness.files import temporary_space
-from gpuwitness.periods import Moment
+from gpuwitness.pipelines.read.inputs import Progress, inputs_of
+from gpuwitness.pipelines.read.period import Moment
 from gpuwitness.probe import _log
 from gpuwitness.report import Period
 from gpuwitness.timeline import placement
 from gpuwitness.timeline.blocks import Blocks
 from gpuwitness.timeline.events import Events, Lane
-from gpuwitness.timeline.inputs import ALWAYS, Inputs
+from gpuwitness.timeline.inputs import ALWAYS, Files
 from gpuwitness.timeline.names import CLOCK
 from gpuwitness.timeline.period import cut
 from gpuwitness.timeline.placement import Placement
 from gpuwitness.timeline.recording import Recording
-from gpuwitness.units import format_duration
+from gpuwitness.units import FOREVER, format_duration
 
 
 class _Part(NamedTuple):
@@ -50,9 +51,9 @@ class _Part(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, inputs: Inputs, logs: dict[str, _log.BlockLog], has_period: bool) -> None:
-        self._inputs, self._has_period = inputs, has_period
-        self._recordings = [recording for file in inputs.files for recording in file.recordings]
+    def __init__(self, files: Files, logs: dict[str, _log.BlockLog], has_period: bool) -> None:
+        self._files, self._has_period = files, has_period
+        self._recordings = [recording for file in files.all for recording in file.recordings]
         self._blocks = [Blocks(name, log, self._recordings) for name, log in logs.items()]
         self._parts = [*map(self._of_recording, self._recordings), *map(self._of_blocks, self._blocks)]
 
@@ -60,21 +61,23 @@ class Timeline:
         """In Unix time, a file after the other."""
         for part in self._parts:
             yield from part.events()
-        for lane, hole in (each for file in self._inputs.files for each in file.holes):
-            yield Events.one("gap", lane, hole.start_ns, hole.end_ns, name=hole.code, pid=None, detail=None)
+        for lane, gap in (each for file in self._files.all for each in file.gaps()):
+            yield Events.one("gap", lane, gap.start_ns, gap.end_ns, name=gap.code, pid=None, detail=None)
 
     def notes(self) -> Iterator[str]:
         """What to know before comparing files, and what is missing from one."""
-        if len(self._inputs.files) + len(self._blocks) > 1:
-            # Of a history's stretches, the least certain speaks for all.
+        if len(self._files.all) + len(self._blocks) > 1:
+            # Of a history's parts, the least certain speaks for all.
             yield from (f"{part.source.file} {part.placement.how}." for part in self._least_certain())
             hosts = (each.analysis.roster.host for each in self._recordings)
             if len({host.boot_id for host in hosts if host} - {""}) > 1:
                 yield "The captures are of several machines or boots: they agree as well as their dates did."
         yield from (f"{each.file} is cut off." for each in self._recordings if each.is_cut_off)
-        for file in self._inputs.files:
-            if lacks_ns := sum(hole.end_ns - hole.start_ns for lane, hole in file.holes if not lane.gpu):
-                yield f"{file.file} lacks {format_duration(lacks_ns)} of the period."
+        for file in self._files.all:
+            if lacks_ns := sum(gap.end_ns - gap.start_ns for gap in file.analysed.gaps.get(None, ())):
+                yield f"{file.name} lacks {format_duration(lacks_ns)} of the period."
+            yield from (f"{file.name}: {each.message}" for each in file.analysed.reasons + file.analysed.notes)
+        yield from (note.message for note in self._files.inputs.notes())
         shown = {part.source.file for part in self._parts if part.is_in_period}
         yield from (
             f"{p.source.file} lies outside the period." for p in self._parts if p.source.file not in shown
@@ -91,14 +94,16 @@ class Timeline:
         return worst.values()
 
     def _of_recording(self, recording: Recording) -> _Part:
-        placed, period = placement.of_recording(recording, self._recordings), self._inputs.period
+        placed, period = placement.of_recording(recording, self._recordings), self._files.period
         if self._has_period and not recording.is_dated:  # the period was read against its own clock
             totals = recording.analysis.totals
             period = Period(totals.from_ns + placed.shift_ns, totals.to_ns + placed.shift_ns)
+        elif recording.is_history and (from_ns := recording.analysis.totals.from_ns) > -FOREVER:
+            period = Period(from_ns + placed.shift_ns, period.end_ns)  # after what an earlier part has too
         return _Part(recording, recording.names.lane(None, CLOCK), placed, period)
 
     def _of_blocks(self, blocks: Blocks) -> _Part:
-        period = self._inputs.period if blocks.capture else ALWAYS
+        period = self._files.period if blocks.capture else ALWAYS
         return _Part(blocks, blocks.lane(CLOCK), placement.of_blocks(blocks, self._recordings), period)
 
 
@@ -106,28 +111,37 @@ class Timeline:
 def timeline_of(
     paths: Iterable[Path],
     block_logs: Iterable[Path] = (),
-    progress: Callable[[Path, float | None], None] = lambda path, fraction: None,
+    progress: Progress = lambda path, fraction: None,
     start: Moment | None = None,
     end: Moment | None = None,
 ) -> Iterator[Timeline]:
     """Every file is read, and refused if need be, before the first event."""
-    logs = {name: _log.read(path) for name, path in _named(block_logs).items()}
-    with temporary_space(), tempfile.TemporaryFile(prefix="gpuwitness-") as spool:
-        inputs = Inputs(spool, start, end)
-        for name, path in _named(paths).items():
-            # A block log is placed by readings of the GPU's clock, which must span all of it.
-            inputs.read(name, path, partial(progress, path), may_skip=not logs)
+    logs = _block_logs(block_logs)
+    with (
+        temporary_space(),
+        tempfile.TemporaryFile(prefix="gpuwitness-") as spool,
+        inputs_of(paths, progress) as inputs,
+    ):
+        files = Files(inputs, spool, start, end)
+        # A block log is placed by readings of the GPU's clock, which must span all of it.
+        inputs.read(lambda source: files.read(_name(source.path), source, may_seek=not logs))
         spool.flush()
-        yield Timeline(inputs, logs, has_period=(start, end) != (None, None))
+        yield Timeline(files, logs, has_period=(start, end) != (None, None))
 
 
 def _doubt(part: _Part) -> tuple[bool, int]:
     return part.placement.uncertainty_ns is None, part.placement.uncertainty_ns or 0
 
 
-def _named(paths: Iterable[Path]) -> dict[str, Path]:
-    """A file that is given twice counts once."""
-    firsts: dict[str, Path] = {}
-    for path in paths:
-        firsts.setdefault(os.path.realpath(path), path)
-    return {os.fsencode(path).decode(errors="backslashreplace"): path for path in firsts.values()}
+def _block_logs(paths: Iterable[Path]) -> dict[str, _log.BlockLog]:
+    """By name. A log that is given twice counts once."""
+    firsts: dict[bytes, tuple[str, _log.BlockLog]] = {}
+    for path in dict.fromkeys(paths):
+        for number, log in enumerate(_log.read(path), 1):
+            name = _name(path) if number == 1 else f"{_name(path)} (log {number})"
+            firsts.setdefault(hashlib.sha256(log.blocks.tobytes()).digest(), (name, log))
+    return dict(firsts.values())
+
+
+def _name(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")

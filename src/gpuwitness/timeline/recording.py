@@ -1,7 +1,7 @@
-"""One capture, profile or unbroken stretch of a history as events."""
+"""One capture, profile or contiguous part of a history as events."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from gpuwitness.analysis.reporting import build_report
 from gpuwitness.analysis.session import Analysis
@@ -18,27 +18,27 @@ from gpuwitness.timeline.names import GAPS, JOB, Names
 from gpuwitness.timeline.records import RecordDrafter
 from gpuwitness.timeline.steps import StepDrafter
 
-Follow = Callable[[Analysis], None]
-
 
 class Recording:
     """Notes down what passes through an analysis. Events are on the file's own clock."""
 
-    def __init__(
-        self, file: str, spool: Spool, analyse: Callable[[Follow], Analysis], is_history: bool = False
-    ) -> None:
-        """`analyse` reads the file, and lets us follow."""
-        self.file, self.clocks = file, Clocks()
+    def __init__(self, file: str, spool: Spool, analysis: Analysis, is_history: bool) -> None:
+        """Call `finish` once the analysis has had its frames."""
+        self.file, self.analysis, self.is_history, self.clocks = file, analysis, is_history, Clocks()
         self.origin: Origin | None = None
-        self._spool = spool
+        self._spool, self._records = spool, RecordDrafter(analysis.roster)
         self._steps: dict[str, StepDrafter] = {}
         self._losses: dict[ActivityLoss | MemoryGap, None] = {}
-        analysis = analyse(self._follow)
+        analysis.record_listeners.append(self._add_record)
+        analysis.listeners.append(self._add_step)
+
+    def finish(self) -> None:
+        analysis = self.analysis
         self._note(draft for drafter in self._steps.values() for draft in drafter.finish())
-        self.names = Names(file, analysis, is_profile=self.origin is not None)
+        self.names = Names(self.file, analysis, is_profile=self.origin is not None)
         self.span_ns = analysis.continuity.start_ns or 0, analysis.continuity.end_ns
         """Of what has been read."""
-        self.is_cut_off = analysis.finished and analysis.continuity.is_cut_off and not is_history
+        self.is_cut_off = analysis.finished and analysis.continuity.is_cut_off and not self.is_history
 
     @property
     def is_dated(self) -> bool:
@@ -60,11 +60,6 @@ class Recording:
     def noted(self, *kinds: Kind) -> Iterator[Events]:
         """Stays and work, without the cost of the rest."""
         return (self.names.events(draft) for draft in self._spool if draft.kind in kinds)
-
-    def _follow(self, analysis: Analysis) -> None:
-        self.analysis, self._records = analysis, RecordDrafter(analysis.roster)
-        analysis.record_listeners.append(self._add_record)
-        analysis.listeners.append(self._add_step)
 
     def _add_record(self, record: AnyRecord, frame: Frame) -> None:
         self.clocks.add(record)

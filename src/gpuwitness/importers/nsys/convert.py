@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuwitness.importers.recording import Progress, Unreadable
+from gpuwitness.importers.recording import Progress
+from gpuwitness.input_files import OtherFormat, Unreadable
 
 _SUFFIXES = (".nsys-rep", ".qdrep")
 
@@ -20,7 +21,7 @@ def exported(content: Path, report: Path, progress: Progress) -> Iterator[Path]:
     if nsys is None:
         export = report.with_suffix(".sqlite") if report.suffix in _SUFFIXES else Path(f"{report}.sqlite")
         command = shlex.join(_command("nsys", report, export))
-        raise Unreadable(
+        raise (OtherFormat if export.exists() else Unreadable)(  # in a folder, the export stands for it
             f"is an Nsight Systems report, and nsys is not on the PATH; export it with: {command}"
         )
     with tempfile.TemporaryDirectory(prefix="gpuwitness-") as folder:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpuwitness.analysis.stays import Ints
-from gpuwitness.importers.recording import CHUNK_ROWS, Chunk, Converter, Unreadable
+from gpuwitness.importers.recording import CHUNK_ROWS, Chunk, Converter
+from gpuwitness.input_files import OtherFormat, Unreadable
 from gpuwitness.units import FOREVER
 
 PID = "(globalPid >> 24 & 0xFFFFFF)"
@@ -39,7 +40,7 @@ class Export:
         if "StringIds" not in self.tables:
             if "StringTable" in self.tables:
                 raise Unreadable("is an nvprof database, which we cannot read; record with nsys profile")
-            raise Unreadable("is an SQLite database, but not a capture or an Nsight Systems export")
+            raise OtherFormat("is an SQLite database, but not a capture or an Nsight Systems export")
         self.string = cache(self._string)
 
     def columns(self, table: str) -> set[str]:

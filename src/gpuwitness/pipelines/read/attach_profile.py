@@ -1,4 +1,4 @@
-"""Lays PyTorch traces into the capture of the same run, as if its observer had recorded their kernels."""
+"""Attaches PyTorch traces to the capture of the same run, as if its observer had recorded their kernels."""
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +15,8 @@ from gpuwitness.evidence.activity import Activities, ActivityHorizon, ActivityPa
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer
-from gpuwitness.excerpt import Readable
 from gpuwitness.importers.recording import Imported
+from gpuwitness.pipelines.read.parts import Readable
 from gpuwitness.units import FOREVER
 
 
@@ -34,15 +34,15 @@ class Placed:
         return self.pid == other.pid and self.start_ns < other.end_ns and other.start_ns < self.end_ns
 
 
-def lay_in(trace: Imported, captures: Mapping[Path, Analysis], laid: dict[Path, list[Placed]]) -> bool:
+def attach(trace: Imported, captures: Mapping[Path, Analysis], attached: dict[Path, list[Placed]]) -> bool:
     """Adds it to the traces of its capture, unless there is any doubt which that is."""
     fits = [(path, placed) for path, capture in captures.items() if (placed := _place(trace, capture))]
     if len(fits) != 1:
         return False
     path, placed = fits[0]
-    if any(map(placed.clashes, laid.get(path, ()))):
+    if any(map(placed.clashes, attached.get(path, ()))):
         return False
-    laid.setdefault(path, []).append(placed)
+    attached.setdefault(path, []).append(placed)
     return True
 
 
@@ -68,15 +68,15 @@ def _ran(scene: Scene, pid: int, start_ns: int, end_ns: int) -> bool:
     return any(span and span.start_ns <= end_ns and span.end_ns >= start_ns for span in spans)
 
 
-class Joined:
-    """Is read like the capture, once."""
+class ProfiledCapture:
+    """A capture with the traces that belong to it. It is read like the capture, once."""
 
     def __init__(self, capture: Readable, traces: Sequence[Placed]) -> None:
         self.path, self.span_ns = capture.path, capture.span_ns
-        self._capture, self._traces = capture, traces
+        self.outline, self._traces = capture, traces
 
     def frames(self, from_ns: int | None = None, to_ns: int = FOREVER) -> Iterator[Frame]:
-        frames = self._capture.frames()
+        frames = self.outline.frames()
         yield (first := next(frames))
         yield Framer("profiles").frame(first.t_ns, _pauses(self._traces), last=True)
         traces = (_moved(each, f"profile {n}", first.t_ns) for n, each in enumerate(self._traces))

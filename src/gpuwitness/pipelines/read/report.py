@@ -1,0 +1,129 @@
+"""One report from any number of files."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from gpuwitness.analysis.lanes import Lanes
+from gpuwitness.analysis.merging import merge
+from gpuwitness.analysis.reasons import reason
+from gpuwitness.analysis.reporting import build_report
+from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.succession import join
+from gpuwitness.capture.reader import CaptureReader
+from gpuwitness.evidence.job import Rules
+from gpuwitness.evidence.origin import Origin
+from gpuwitness.history.lanes import join_timelines
+from gpuwitness.importers.recording import Imported
+from gpuwitness.pipelines.read.attach_profile import Placed, ProfiledCapture, attach
+from gpuwitness.pipelines.read.inputs import Progress, Source, inputs_of, name_of
+from gpuwitness.pipelines.read.parts import Analysed
+from gpuwitness.pipelines.read.period import Moment, in_words
+from gpuwitness.report import CoverageGap, FileReport, Period, Reason, Report
+from gpuwitness.report.lanes import Timeline
+from gpuwitness.units import format_duration
+
+
+def report_of(
+    paths: Iterable[Path],
+    rules: Callable[[Rules | None], Rules | None] = lambda recorded: recorded,
+    start: Moment | None = None,
+    end: Moment | None = None,
+    progress: Progress = lambda path, fraction: None,
+    lanes: Lanes | None = None,
+) -> Report:
+    """Each file is judged by itself, but for a PyTorch trace that belongs to one of the captures.
+
+    `rules` gets those that a file's job ran under, if it has one, and gives those to judge it by.
+    """
+    reports: dict[Path, tuple[FileReport, Report]] = {}
+    timelines: dict[Path, list[Timeline]] = {}
+    captures: dict[Path, Analysis] = {}
+    traces: dict[Path, list[Placed]] = {}
+
+    def judge(source: Source | ProfiledCapture) -> Analysis:
+        own_lanes: list[Lanes] = []
+
+        def follow(analysis: Analysis, parts: int) -> None:
+            if lanes:
+                own_lanes.append(lanes.share(len(inputs.paths) * parts))
+                own_lanes[-1].follow(analysis)
+
+        analysed = inputs.analyse(source, start, end, follow)
+        parts = [build_report(part, rules(part.job.rules if part.job else None)) for part in analysed.parts]
+        report = join(parts) if analysed.period else parts[0]
+        if lanes:
+            for each, part in zip(own_lanes, parts, strict=True):
+                each.conclude(part)
+            drawn = [(part, each.timelines) for each, part in zip(own_lanes, parts, strict=True)]
+            timelines[source.path] = join_timelines(report, drawn)
+        if analysed.period:
+            _mark_history(report, analysed, analysed.period)
+        if origin := source.recording.origin if isinstance(source, Imported) else None:
+            _mark_imported(report, origin)
+        report.notes += analysed.notes
+        reports[source.path] = _file(source.path, report, origin), report
+        return analysed.parts[0]
+
+    def attach_or_judge(source: Source) -> None:
+        if isinstance(source, CaptureReader):
+            captures[source.path] = judge(source)
+        elif not (isinstance(source, Imported) and attach(source, captures, traces)):
+            judge(source)
+
+    with inputs_of(paths, progress) as inputs:
+        inputs.read(attach_or_judge, captures_first=True)
+        for path, placed in traces.items():
+            with inputs.opened(path) as source:
+                assert isinstance(source, CaptureReader)
+                judge(ProfiledCapture(source, placed))
+    if lanes:
+        lanes.put(None, [timeline for path in inputs.paths for timeline in timelines.get(path, ())])
+    (file, report), *others = in_order = [reports[path] for path in inputs.paths if path in reports]
+    if others:
+        report = merge(in_order)
+    elif file.format != "capture":  # a capture's report is the very one that `run` gave
+        report.files = [file]
+    report.notes += inputs.notes()
+    return report
+
+
+def _mark_history(report: Report, analysed: Analysed, period: Period) -> None:
+    report.start_ns, report.end_ns = period.start_ns, period.end_ns
+    for gpu in report.gpus:
+        gpu.gaps = sorted([*gpu.gaps, *analysed.gaps[gpu.uuid]], key=lambda gap: gap.start_ns)
+    of_parts = (each for each in report.reasons if each.code != "capture_cut_off")
+    report.reasons = [*(_explain(*each) for each in analysed.distinct_gaps()), *analysed.reasons, *of_parts]
+    when = in_words(period.start_ns, period.end_ns)
+    report.notes.append(Reason("history_period", f"This is the history from {when}.", ""))
+
+
+def _explain(gpu: str | None, gap: CoverageGap) -> Reason:
+    lacks = format_duration(gap.end_ns - gap.start_ns) + (f" of {gpu}" if gpu else "")
+    return Reason(
+        gap.code,
+        f"The history lacks {lacks}, from {in_words(gap.start_ns, gap.end_ns)}.",
+        "Who ran then is unknown. It was not written, not written yet, or has been damaged or removed.",
+    )
+
+
+def _mark_imported(report: Report, origin: Origin) -> None:
+    """Our records always have these fields, and another tool's file has none of them."""
+    report.hostname = None
+    report.notes += map(reason, origin.caveats)
+    for row in (row for gpu in report.gpus for row in gpu.processes):
+        row.start_ticks = row.command = row.cgroups = None
+        if row.unnamed_because and (row.pid or row.activity):
+            row.unnamed_because = "the file does not name it"
+
+
+def _file(path: Path, report: Report, origin: Origin | None) -> FileReport:
+    return FileReport(
+        path=name_of(path),
+        format=origin.format if origin else "capture",
+        verdict=report.verdict,
+        start_ns=report.start_ns,
+        end_ns=report.end_ns,
+        rank=origin.rank if origin else None,
+        hostname=report.hostname,
+        job=report.job,
+    )
