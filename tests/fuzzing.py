@@ -12,9 +12,9 @@ import psutil
 from gpuwitness.analysis.lanes import Lanes
 from gpuwitness.analysis.usage import usage_by
 from gpuwitness.capture.writer import CaptureWriter
-from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.monitor import feeds
 from gpuwitness.monitor.intervals import Intervals
+from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.timeline.merged import timeline_of
 from gpuwitness.units import SECOND
 from gpuwitness.views import html, json, loads, text, usage
@@ -108,7 +108,7 @@ def write_capture(path, frames):
 
 
 def reports(path):
-    report = report_of([path], lanes=(lanes := Lanes([path])))
+    report = report_of([path], lanes=(lanes := Lanes()))
     totals = usage_by(report, "user")
     return {
         "text": text.render(report, 100),

@@ -9,8 +9,8 @@ from gpuwitness.analysis.lanes import Lanes
 from gpuwitness.cli import cli
 from gpuwitness.commands.demo import RECORDING
 from gpuwitness.history.segments import segments_in
-from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.pipelines.read.period import parse_moment
+from gpuwitness.pipelines.read.report import report_of
 from tests import live
 from tests.serve.test_history import write
 from tools.crowd import Crowd
@@ -30,7 +30,7 @@ def history(tmp_path):
 
 @pytest.mark.parametrize("start", [None, "10s", "-5s"])
 def test_the_lanes_of_a_history_add_up_to_its_rows(history, start):
-    lanes = Lanes([history])
+    lanes = Lanes()
     report = report_of([history], start=start and parse_moment(start), lanes=lanes)
     assert len(report.gpus) == 2
     for gpu, timeline in zip(report.gpus, lanes.timelines, strict=True):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from gpuwitness.analysis.usage import usage_by
-from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.pipelines.read.period import Offset
+from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.sources.kernels.sender import LEFT, Sender
 from gpuwitness.units import MS, SECOND, format_duration
 from gpuwitness.views import text

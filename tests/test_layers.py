@@ -13,9 +13,8 @@ FLOW = [
     *("__version__", "errors", "units", "files", "input_files", "streams", "cgroups", "probe"),
     *("evidence", "report", "snapshot", "tenants"),
     *("sources", "observe", "capture"),
-    *("analysis", "history"),
-    *("monitor", "supervise", "selftest", "doctor"),
-    *("importers", "pipelines", "timeline"),
+    *("analysis", "history", "importers", "pipelines"),
+    *("monitor", "timeline", "supervise", "selftest", "doctor"),
     *("views", "top", "exporter"),
     *("api", "commands", "cli", "__init__", "__main__"),
 ]

@@ -8,13 +8,13 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 import gpuwitness
-from gpuwitness import excerpt
 from gpuwitness.capture.reader import CaptureReader
 from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.cli import cli
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.machine import HostClock
-from gpuwitness.pipelines.read.period import parse_moment, unix_ns
+from gpuwitness.pipelines.read.parts import analyse_part
+from gpuwitness.pipelines.read.period import parse_moment
 from gpuwitness.units import SECOND
 from tests import recordings
 from tools import replay
@@ -50,7 +50,7 @@ def test_every_spelling_gives_the_same_period(capture, start):
 
 def test_it_seeks(capture):
     with CaptureReader(capture) as reader:
-        stream = excerpt.analyse(reader, parse_moment("110s"), parse_moment("120s")).continuity
+        stream = analyse_part(reader, parse_moment("110s"), parse_moment("120s")).parts[0].continuity
     assert stream.start_ns > START_NS + 60 * SECOND and stream.end_ns < START_NS + 130 * SECOND
 
 
@@ -58,7 +58,7 @@ def test_with_an_outline_the_evidence_is_read_once(capture):
     stream = CROWD.frames()
     once = SimpleNamespace(frames=lambda: stream)
     with CaptureReader(capture) as outline:
-        analysis = excerpt.analyse(once, parse_moment("-10s"), None, outline)
+        (analysis,) = analyse_part(once, parse_moment("-10s"), None, outline).parts
     (totals,) = analysis.totals.gpus.values()
     assert totals.traced_ns == pytest.approx(10 * SECOND, abs=1000)
 
@@ -87,10 +87,8 @@ def test_a_clock_time_is_found_after_a_suspend(tmp_path):
 
 def test_a_time_of_day_may_be_past_midnight():
     evening_ns = WALL_NS + 9 * 3600 * SECOND
-    assert (
-        unix_ns(parse_moment("02:00Z"), evening_ns, evening_ns + 8 * 3600 * SECOND)
-        == evening_ns + 3 * 3600 * SECOND
-    )
+    night = Extent(evening_ns, evening_ns + 8 * 3600 * SECOND, evening_ns)
+    assert place(parse_moment("02:00Z"), None, night)[0] == evening_ns + 3 * 3600 * SECOND
 
 
 @pytest.mark.parametrize(

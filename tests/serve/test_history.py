@@ -20,7 +20,7 @@ from gpuwitness.cli import cli
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.stream import OBSERVER
-from gpuwitness.history import reports
+from gpuwitness.history.reader import History
 from gpuwitness.history.segments import segments_in
 from gpuwitness.history.writer import HistoryWriter, Limits
 from gpuwitness.pipelines.read.report import report_of
@@ -116,9 +116,13 @@ def test_damage_before_the_last_checkpoint_is_a_gap(tmp_path):
 
 
 def test_a_file_that_is_removed_while_we_read_is_a_gap(history, monkeypatch):
-    stretches = reports.stretches_in(history)
-    monkeypatch.setattr(reports, "stretches_in", lambda _: stretches)
-    segments_in(history)[0].path.unlink()
+    list_files = History.__init__
+
+    def list_and_lose_one(self, folder):
+        list_files(self, folder)
+        segments_in(folder)[0].path.unlink()
+
+    monkeypatch.setattr(History, "__init__", list_and_lose_one)
     assert gaps_s(gpuwitness.load(history)) == [("not_recorded", 0, 19)]
 
 

@@ -23,38 +23,30 @@ _MOST_PARTS = 64
 
 
 class Lanes:
-    """Makes the timelines of one page: `follow` an analysis, `conclude` it, and go on to the next."""
+    """Makes the timelines of one page: `follow` an analysis, and `conclude` it."""
 
-    def __init__(self, files: Sequence[Hashable] = (), most_bars: int = MOST_BARS) -> None:
-        self._concluded: dict[Hashable, list[Timeline]] = {file: [] for file in files}
-        self._most_bars = most_bars // max(len(files), 1)
+    def __init__(self, most_bars: int = MOST_BARS) -> None:
+        self.timelines: list[Timeline] = []
+        """One for each GPU, in the order of the report."""
+        self._most_bars = most_bars
         self._piles: dict[str, dict[tuple[Party, bool], _Pile]] = defaultdict(lambda: defaultdict(_Pile))
         self._added = 0
-
-    @property
-    def timelines(self) -> list[Timeline]:
-        """One for each GPU of each file, in the order of the report."""
-        return [timeline for each in self._concluded.values() for timeline in each]
 
     def follow(self, analysis: Analysis) -> None:
         self._analysis = analysis
         analysis.listeners.append(self._add)
 
-    def conclude(self, report: Report, file: Hashable = None) -> None:
-        """A file that is analysed again keeps only the later outcome."""
+    def conclude(self, report: Report) -> None:
         self._fit()
-        self._concluded[file] = [
+        self.timelines = [
             Timeline(list(self._lanes(gpu, report)), list(self._untraced(gpu, report))) for gpu in report.gpus
         ]
         self._piles.clear()
         del self._analysis
 
     def share(self, parts: int) -> "Lanes":
-        """For one of the parts of a file that is analysed in parts. `put` takes the whole."""
+        """For one of several analyses on the same page."""
         return Lanes(most_bars=self._most_bars // parts)
-
-    def put(self, file: Hashable, timelines: list[Timeline]) -> None:
-        self._concluded[file] = timelines
 
     def _add(self, step: Step) -> None:
         totals = self._analysis.totals

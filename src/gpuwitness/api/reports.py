@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gpuwitness.api.arguments import PathLike, capture_path, checked, nanoseconds
 from gpuwitness.evidence.job import Rules
-from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.pipelines.read.period import Moment, parse_moment
+from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.report import Report
 from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.supervise.request import Request

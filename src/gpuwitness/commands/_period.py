@@ -19,5 +19,7 @@ def period_options(command: _Command) -> _Command:
         metavar="TIME",
         help="Count from here: 90s after the start, -5m before the end, 14:30 or 2026-03-01T14:30.",
     )
-    end = click.option("--to", "end", type=parse_moment, metavar="TIME", help="Count up to here; +90s is after --from.")
+    end = click.option(
+        "--to", "end", type=parse_moment, metavar="TIME", help="Count up to here; +90s is after --from."
+    )
     return start(end(command))

@@ -51,8 +51,8 @@ def command(
     """Say who used the GPU, from captures or profiles.
 
     A FILE is a capture, an Nsight Systems file, a PyTorch profiler trace or a history of `serve`;
-    a folder of them; or - for standard input. Several give one report, with the worst verdict among them. The options that a capture's job ran
-    under still hold, and those given here are added to them.
+    a folder of them; or - for standard input. Several give one report, with the worst verdict among them.
+    The options that a capture's job ran under still hold, and those given here are added to them.
 
     \b
     Examples:

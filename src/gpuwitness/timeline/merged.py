@@ -76,7 +76,8 @@ class Timeline:
         for file in self._files.all:
             if lacks_ns := sum(gap.end_ns - gap.start_ns for gap in file.analysed.gaps.get(None, ())):
                 yield f"{file.name} lacks {format_duration(lacks_ns)} of the period."
-            yield from (f"{file.name}: {each.message}" for each in file.analysed.reasons + file.analysed.notes)
+            for each in [*file.analysed.reasons, *file.analysed.notes]:
+                yield f"{file.name}: {each.message}"
         yield from (note.message for note in self._files.inputs.notes())
         shown = {part.source.file for part in self._parts if part.is_in_period}
         yield from (

@@ -1,80 +1,117 @@
 """Reads a JSON trace of any size in bounded memory.
 
 The array of events is cut into batches between two of its items, and msgspec decodes each batch. That is
-several times faster than a parser that hands every token to Python.
+several times faster than a parser that hands every token to Python. A batch that is not valid JSON is cut
+where Kineto begins an event instead, and decoded one event at a time.
 """
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import pairwise
 from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from gpuwitness.analysis.stays import Ints
-from gpuwitness.importers.recording import Unreadable
+from gpuwitness.importers.kineto import salvage
+from gpuwitness.input_files import OtherFormat, Unreadable
 
 _BLOCK_BYTES = 1 << 20
 _LARGEST_PART_BYTES = 32 << 20
 """Of one event, and of what stands before or after the events."""
 _DEEPEST = 100
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_NOT_A_NUMBER = re.compile(rb'(?<=": )(?:-?inf(?:inity)?|-?nan|N/A)(?=\s*[,}])', re.IGNORECASE)
-_CONTROLS_AS_SPACES = bytes(max(byte, 32) for byte in range(256))
-_STRAY_BACKSLASH = re.compile(rb'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
+_BETWEEN_EVENTS = b", \t\r\n"
 _T = TypeVar("_T")
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 
 class Document:
-    """Go through `events` first. The other keys may stand before or after them."""
+    """An object with `traceEvents`, or that array alone. Go through `events` before asking for the `rest`."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
-        self._buffer = read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
-        self._head = b""
+        self._buffer, self._head = read(_BLOCK_BYTES), b""
 
-    def events(self, decoder: "msgspec.json.Decoder[list[_T]]") -> Iterator[list[_T]]:
-        self._head = self._take(self._find_events())
-        while True:
-            places, depths = _brackets(self._buffer)
-            closing = places[depths < 0]
-            ends = closing[:1] if closing.size else places[depths == 0][-1:] + 1
-            if ends.size:
-                yield _decode(decoder, b"[%b]" % self._take(int(ends[0])).strip(b", \t\r\n"))
-            if closing.size:
-                return
-            if not self._fill():
+    def events(self, kind: type[_T]) -> Iterator[list[_T]]:
+        decoder = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
+        self._head, has_more = self._take(self._find_events()), True
+        while not (buffer := self._buffer.lstrip(_BETWEEN_EVENTS)).startswith(b"]"):
+            self._buffer = buffer
+            try:
+                batch = self._valid_batch(decoder)
+            except Unreadable:
+                if not salvage.EVENT_START.match(buffer):
+                    raise
+                batch = []
+            if batch := batch or self._salvaged_batch(decoder, has_more):
+                yield batch
+            elif not has_more:
                 raise Unreadable("is cut off")
+            has_more = self._fill()
+        self._buffer = buffer
 
-    def rest(self, decoder: "msgspec.json.Decoder[_T]") -> _T:
+    def rest(self, kind: type[_Struct]) -> _Struct:
+        """The keys around the events."""
         while self._fill():
             pass
-        text = self._head + self._buffer
-        if _brackets(text)[1][-1] > 0:
+        is_array = self._head.strip() == b"["
+        text, decoder = self._head + self._buffer, msgspec.json.Decoder(kind, strict=False)
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return decoder.decode(text)
+        if _EVENTS_KEY.search(self._buffer) or salvage.EVENT_START.search(self._buffer):
+            raise Unreadable("has more events after its end; give each trace as a file of its own")
+        if not is_array and not text.rstrip().endswith(b"}"):
             raise Unreadable("is cut off")
-        return _decode(decoder, text)
+        return _decode(decoder, salvage.header(text, kind.__struct_encode_fields__))
 
     def _find_events(self) -> int:
         while True:
-            places, depths = _brackets(self._buffer)
+            if self._buffer.lstrip().startswith(b"[") and b'"ph"' in self._buffer:
+                return self._buffer.index(b"[") + 1
             for key in _EVENTS_KEY.finditer(self._buffer):
-                if (depths[places == key.end() - 1] == 2).any():
+                head = self._buffer[: key.end()]
+                if _brackets(head)[1][-1:].tolist() == [2] or not salvage.is_valid_so_far(head):
                     return key.end()
-            is_object = self._buffer.lstrip().startswith(b"{")
-            if not is_object or (depths == 0).any():
-                raise Unreadable("is not a PyTorch trace: it has no list of traceEvents")
-            if not self._fill():
+            if not self._buffer.lstrip().startswith(b"{") or (_brackets(self._buffer)[1] == 0).any():
+                raise OtherFormat("is not a PyTorch trace: it has no list of traceEvents")
+            if not self._fill(OtherFormat):
                 raise Unreadable("is cut off")
+
+    def _valid_batch(self, decoder: "msgspec.json.Decoder[list[_T]]") -> list[_T]:
+        """Empty if no event ends in the buffer, or a bare quote hides its end."""
+        places, depths = _brackets(self._buffer)
+        closing = places[depths < 0]
+        ends = closing[:1] if closing.size else places[depths == 0][-1:] + 1
+        end = int(ends[0]) if ends.size else 0
+        batch = _decode(decoder, b"[%b]" % self._buffer[:end].rstrip(_BETWEEN_EVENTS))
+        self._take(end)
+        return batch
+
+    def _salvaged_batch(self, decoder: "msgspec.json.Decoder[list[_T]]", has_more: bool) -> list[_T]:
+        cuts = [0, *(found.start() for found in salvage.EVENT_START.finditer(self._buffer, 1))]
+        if not has_more and (end := salvage.EVENTS_END.search(self._buffer, cuts[-1])):
+            cuts.append(end.end())
+        text, batch = self._take(cuts[-1]), []
+        for start, stop in pairwise(cuts):
+            event = text[start:stop].rstrip(_BETWEEN_EVENTS)
+            try:
+                batch += decoder.decode(b"[%b]" % event)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                batch += _decode(decoder, b"[%b]" % salvage.event(event))
+        return batch
 
     def _take(self, count: int) -> bytes:
         taken, self._buffer = self._buffer[:count], self._buffer[count:]
         return taken
 
-    def _fill(self) -> bool:
-        if len(self._buffer) > _LARGEST_PART_BYTES:
-            raise Unreadable(f"is not a PyTorch trace: a part of it is over {_LARGEST_PART_BYTES >> 20} MiB")
-        block = self._read(max(_BLOCK_BYTES, len(self._buffer) // 2))
+    def _fill(self, too_large: type[Unreadable] = Unreadable) -> bool:
+        room = _LARGEST_PART_BYTES - len(self._buffer)
+        if room <= 0:
+            raise too_large(f"is not a PyTorch trace: a part of it is over {_LARGEST_PART_BYTES >> 20} MiB")
+        block = self._read(min(room, max(_BLOCK_BYTES, len(self._buffer) // 2)))
         self._buffer += block
         return bool(block)
 
@@ -95,16 +132,7 @@ def _brackets(text: bytes) -> tuple[Ints, Ints]:
 
 def _decode(decoder: "msgspec.json.Decoder[_T]", text: bytes) -> _T:
     try:
-        try:
-            return decoder.decode(text)
-        except msgspec.DecodeError:
-            return decoder.decode(_mended(text))
-    except msgspec.DecodeError as error:
+        return decoder.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = re.sub(r" \(byte \d+\)| - at `\$\[\d+\]`|\$\[\d+\]\.", "", str(error))  # counted in our batch
         raise Unreadable(f"is damaged: {cause}") from error
-
-
-def _mended(text: bytes) -> bytes:
-    """Kineto writes JSON by hand. It can print a bandwidth as inf, and names without escaping them."""
-    text = _NOT_A_NUMBER.sub(b"null", text).translate(_CONTROLS_AS_SPACES)
-    return _STRAY_BACKSLASH.sub(lambda found: found[1] or b"\\\\", text)

@@ -1,5 +1,6 @@
 """Sifts a trace's events: GPU work into columns, and the rest for whose work it was."""
 
+import re
 from array import array
 from decimal import Decimal
 from itertools import islice
@@ -10,11 +11,13 @@ import numpy as np
 
 from gpuwitness.analysis.stays import Ints
 from gpuwitness.evidence.activity import UNKNOWN_SIZE, Operation
-from gpuwitness.importers.recording import CHUNK_ROWS, Unreadable
+from gpuwitness.importers.recording import CHUNK_ROWS
+from gpuwitness.input_files import Unreadable
+from gpuwitness.units import SECOND
 
 _NULL = msgspec.Raw(b"null")
 _T = TypeVar("_T")
-_COLUMNS = 7
+_COLUMNS, _OPERATION = 7, 3
 _WORK = {
     "kernel": Operation.KERNEL,
     "gpu_memcpy": Operation.COPY,
@@ -25,6 +28,9 @@ _WORK = {
     "Memset": Operation.MEMSET,
 }
 _LAUNCHES = {"cuda_runtime", "cuda_driver", "Runtime"}
+_KERNEL_LAUNCH = re.compile(rb"Launch(?!HostFunc)")
+_LONGEST_START_NS = 60 * SECOND
+"""A trace whose times count from its own start has its second event within this."""
 _OPERATORS = {"cpu_op", "Operator", "user_annotation", "python_function"}
 _DIRECTIONS = {
     "HtoD": Operation.COPY_HTOD,
@@ -48,6 +54,8 @@ class Event(msgspec.Struct, gc=False):
 
 
 class _Arguments(msgspec.Struct, gc=False):
+    """What we use of an event's `args`."""
+
     device: int | None = None
     stream: int | None = None
     bytes: int | None = None
@@ -60,14 +68,19 @@ _NO_ARGUMENTS = _Arguments()
 
 
 class Sieve:
+    """Keeps what we use of a trace's events. `add` each batch, and then `finish`."""
+
     def __init__(self) -> None:
         self.tables: list[Ints] = []
         """In the columns of `importers.activities`. The owner is the number of the device."""
         self.names: list[str] = []
         self.bounds_ns: list[int] = []
-        self.has_events = False
+        self.has_events = self.has_launches = self.has_counter_ranges = False
+        self.untimed = 0
+        """The number of kernels, copies and memsets that are left out for having no time."""
         self.launchers: set[bytes] = set()
         self.operators: set[bytes] = set()
+        self._ends_from_zero_ns: list[int] = []
         self._process_names: dict[bytes, Any] = {}
         self._known: dict[bytes, tuple[int, Operation]] = {}
         self._cells = array("q")
@@ -91,12 +104,26 @@ class Sieve:
                 f"is damaged: a {event.cat or 'metadata'} event cannot be read ({error})"
             ) from error
         if len(self._cells) >= CHUNK_ROWS * _COLUMNS:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
-        if self._cells:
-            self.tables.append(np.array(self._cells, np.int64).reshape(-1, _COLUMNS).T)
-            self._cells = array("q")
+    def finish(self) -> None:
+        """Kineto writes 0 for a time that CUPTI did not give it. Only near the other times is 0 a time."""
+        self._flush()
+        starts_ns = [int(own.min()) for table in self.tables if (own := table[0][table[0] != 0]).size]
+        bounds_ns = [t_ns for t_ns in self.bounds_ns if t_ns]
+        if min([*starts_ns, *bounds_ns], default=0) <= _LONGEST_START_NS:
+            self.bounds_ns += self._ends_from_zero_ns
+            return
+        self.bounds_ns = bounds_ns
+        for number, table in enumerate(self.tables):
+            if untimed := int((table[0] == 0).sum()):
+                self.untimed += untimed
+                self.tables[number] = table[:, table[0] != 0]
+        self.tables = [table for table in self.tables if table.size]
+
+    @property
+    def has_kernels(self) -> bool:
+        return any((table[_OPERATION] == Operation.KERNEL).any() for table in self.tables)
 
     def process(self) -> tuple[int | None, str | None]:
         """Whose trace it is. On GPU events `pid` is the device, so the host's events have to tell."""
@@ -106,16 +133,25 @@ class Sieve:
         name = self._process_names.get(min(pids))
         return int(digits), name if isinstance(name, str) else None
 
+    def _flush(self) -> None:
+        if self._cells:
+            self.tables.append(np.array(self._cells, np.int64).reshape(-1, _COLUMNS).T)
+            self._cells = array("q")
+
     def _add_span(self, event: Event) -> None:
         if event.cat in _OPERATORS:
             self.operators.add(bytes(event.pid))
         elif event.cat in _LAUNCHES:
             self.launchers.add(bytes(event.pid))
+            self.has_launches = self.has_launches or bool(_KERNEL_LAUNCH.search(bytes(event.name)))
         elif event.cat in _WORK:
             self._add_work(event, _WORK[event.cat])
         elif event.cat == "Trace":
             start_ns = _nanoseconds(event.ts)
-            self.bounds_ns += start_ns, start_ns + _nanoseconds(event.dur)
+            end_ns = start_ns + max(0, _nanoseconds(event.dur))
+            (self.bounds_ns if start_ns else self._ends_from_zero_ns).extend((start_ns, end_ns))
+        elif event.cat == "cuda_profiler_range":
+            self.has_counter_ranges = True
 
     def _add_work(self, event: Event, operation: Operation) -> None:
         arguments = _arguments(event.args) or _NO_ARGUMENTS

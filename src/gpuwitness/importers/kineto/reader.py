@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from gpuwitness.analysis.stays import Ints
-from gpuwitness.evidence.activity import ActivityCoverage
+from gpuwitness.evidence.activity import ActivitiesUnavailable, ActivityCoverage, ActivityLoss
 from gpuwitness.evidence.coverage import Unavailable
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryUnavailable
@@ -16,7 +16,8 @@ from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.importers import activities
 from gpuwitness.importers.kineto.document import Document
 from gpuwitness.importers.kineto.events import Event, Sieve
-from gpuwitness.importers.recording import Chunk, Recording, Unreadable, groups
+from gpuwitness.importers.recording import Chunk, Recording, groups
+from gpuwitness.input_files import OtherFormat
 from gpuwitness.units import SECOND
 
 _YEAR_2001_NS = 978_307_200 * SECOND
@@ -26,15 +27,21 @@ _NO_MEMORY = MemoryUnavailable(
 
 
 class _Device(msgspec.Struct):
+    """A GPU, by CUDA's number for it."""
+
     id: int | None = None
     name: str | None = None
 
 
 class _Distributed(msgspec.Struct):
+    """The place of the process in a distributed job."""
+
     rank: int | None = None
 
 
 class _Header(msgspec.Struct, rename="camel"):
+    """What we use of the keys around the events."""
+
     schema_version: object = None
     base_time_nanoseconds: int | None = None
     device_properties: list[_Device] | None = None
@@ -45,13 +52,13 @@ class _Header(msgspec.Struct, rename="camel"):
 
 def read(read_bytes: Callable[[int], bytes], on_batch: Callable[[], None]) -> Recording:
     document, sieve = Document(read_bytes), Sieve()
-    for events in document.events(msgspec.json.Decoder(list[Event])):
+    for events in document.events(Event):
         sieve.add(events)
         on_batch()
-    sieve.flush()
-    header = document.rest(msgspec.json.Decoder(_Header, strict=False))
-    if sieve.has_events and not (sieve.tables or sieve.launchers or sieve.operators or header.schema_version):
-        raise Unreadable("is a Chrome trace, but not one of the PyTorch profiler")
+    sieve.finish()
+    header = document.rest(_Header)
+    if sieve.has_events and not (sieve.names or sieve.launchers or sieve.operators or header.schema_version):
+        raise OtherFormat("is a Chrome trace, but not one of the PyTorch profiler")
     pid, name = sieve.process()
 
     def convert(columns: Ints) -> Iterator[AnyRecord]:
@@ -60,8 +67,11 @@ def read(read_bytes: Callable[[int], bytes], on_batch: Callable[[], None]) -> Re
                 activities.stand_in_uuid(device), pid, rows, sieve.names.__getitem__
             )
 
-    preamble: list[AnyRecord] = [ActivityCoverage(counts_loss=False), _no_trace(sieve), _NO_MEMORY]
+    preamble: list[AnyRecord] = [ActivityCoverage(counts_loss=False), *_missing(sieve), _NO_MEMORY]
     preamble += _gpus(header, sieve)
+    if sieve.untimed:
+        detail = f"The profiler gave no time for {sieve.untimed:,} of the kernels, copies and memsets."
+        preamble.append(ActivityLoss(pid, sieve.untimed, detail))
     if pid is not None:
         preamble.append(Process(pid, start_ticks=0, start_ns=0, name=name))
     chunks = [Chunk.of(convert, table, int((table[0] + table[1].clip(0)).max())) for table in sieve.tables]
@@ -87,16 +97,33 @@ def _gpus(header: _Header, sieve: Sieve) -> Iterator[Gpu]:
         yield Gpu(activities.stand_in_uuid(device), names.get(device), device)
 
 
-def _no_trace(sieve: Sieve) -> Unavailable:
-    if sieve.tables:
-        cause = "the PyTorch profiler sees only its own process"
-        remedy = "To see who else ran, start the job under gpuwitness run."
-    elif sieve.launchers:
-        cause = "the trace has CUDA calls, but no kernels or copies"
-        remedy = "The profiler leaves them out while it collects hardware counters. Record without those."
-    else:
-        cause, remedy = (
-            "the trace has no GPU events",
-            "Record with ProfilerActivity.CUDA among the activities.",
+def _missing(sieve: Sieve) -> Iterator[Unavailable | ActivitiesUnavailable]:
+    if not sieve.tables:
+        yield Unavailable(None, "trace", *_why_no_kernels(sieve))
+        return
+    remedy = "To see who else ran, start the job under gpuwitness run."
+    yield Unavailable(None, "trace", "the PyTorch profiler sees only its own process", remedy)
+    if sieve.has_launches and not sieve.has_kernels:
+        yield ActivitiesUnavailable(None, *_why_no_kernels(sieve))
+
+
+def _why_no_kernels(sieve: Sieve) -> tuple[str, str]:
+    """The cause and the remedy."""
+    if sieve.has_counter_ranges:
+        return (
+            "the trace has ranges of hardware counters, but no kernels",
+            "The profiler leaves them out while it collects hardware counters. Record without those.",
         )
-    return Unavailable(None, "trace", cause, remedy)
+    if sieve.has_launches or sieve.untimed:
+        fault = "gave them no time" if sieve.untimed else "dropped them"
+        return (
+            f"the job launched kernels, but the profiler {fault}",
+            "Call torch.cuda.synchronize() before the profiler stops. If that does not help, look for "
+            "CUPTI's errors in the job's output, and give them to gpuwitness doctor --explain.",
+        )
+    if sieve.launchers:
+        return (
+            "the trace has CUDA calls, but none that launches a kernel",
+            "Check that the profiler is on during the steps that use the GPU.",
+        )
+    return "the trace has no GPU events", "Record with ProfilerActivity.CUDA among the activities."

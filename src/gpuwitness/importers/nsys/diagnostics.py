@@ -9,6 +9,10 @@ from gpuwitness.importers.nsys.export import PID, Export
 TABLE = "DIAGNOSTIC_EVENT"
 """Exports have it since 2024. Without it, loss is unknown."""
 
+NEWER_DRIVER = "is not supported by this build"
+
+_WARNING, _ERROR = 2, 3
+_MOST_WARNINGS = 3
 _COUNTED_LOSS = re.compile(r"CUPTI events dropped: (\d{1,18})")
 _LOSS = re.compile(r"dropped|were lost|Not all CUDA events")
 _NO_MEMORY = re.compile(r"Unified Memory (cannot be traced|trace is not supported)")
@@ -26,9 +30,16 @@ def memory_objection(export: Export) -> str | None:
     return next((_first_sentence(text) for _, text in _messages(export) if _NO_MEMORY.search(text)), None)
 
 
-def _messages(export: Export) -> Iterator[tuple[int | None, str]]:
+def cuda_warnings(export: Export) -> list[str]:
+    """Its first few warnings and errors about CUDA, but for those that `memory_objection` gives."""
+    messages = _messages(export, f"WHERE {export.column(TABLE, 'severity')} IN ({_WARNING}, {_ERROR})")
+    texts = (text for _, text in messages if re.search("CUDA|CUPTI", text) and not _NO_MEMORY.search(text))
+    return list(dict.fromkeys(map(_first_sentence, texts)))[:_MOST_WARNINGS]
+
+
+def _messages(export: Export, clauses: str = "") -> Iterator[tuple[int | None, str]]:
     pid = PID if "globalPid" in export.columns(TABLE) else "NULL"
-    for number, text in export.select(TABLE, f"{pid}, text"):
+    for number, text in export.select(TABLE, f"{pid}, text", clauses):
         yield number, " ".join(str(text).split())
 
 

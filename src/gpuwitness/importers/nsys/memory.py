@@ -30,6 +30,8 @@ _OPTIONS: dict[MemoryKind, tuple[str, str]] = {
 
 
 class Memory:
+    """An export's Unified Memory tables."""
+
     def __init__(self, export: Export, targets: Targets) -> None:
         self._export, self._targets = export, targets
         self._named: set[int] = set()
@@ -48,14 +50,18 @@ class Memory:
     def coverage(self, has_cuda_work: bool) -> Iterator[MemoryCoverage | MemoryUnavailable]:
         """An empty table says no more than a missing one: `--lazy=false` writes them all."""
         objection = diagnostics.memory_objection(self._export)
+        got_records = has_cuda_work or bool(self.chunks)
         for kind, (setting, flag) in _OPTIONS.items():
             values = self._export.settings("META_DATA_CAPTURE", setting)
             was_asked_for = "true" in values or (kind == "migrations" and has_cuda_work)
-            if self._chunks[kind] or (was_asked_for and not objection):
+            if self._chunks[kind] or (was_asked_for and got_records and not objection):
                 yield MemoryCoverage((kind,))
             elif objection:
                 remedy = "Record on a GPU and driver with which nsys can trace Unified Memory."
                 yield MemoryUnavailable((kind,), f'nsys says "{objection}"', remedy)
+            elif was_asked_for:
+                cause = "nsys got no record of any work on the GPU"
+                yield MemoryUnavailable((kind,), cause, "Record again once nsys shows the job's kernels.")
             else:
                 cause = "nsys was not asked for them" if values else "the export does not say if nsys looked"
                 yield MemoryUnavailable((kind,), cause, f"Record with nsys profile {flag}.")

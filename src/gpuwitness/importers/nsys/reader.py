@@ -1,11 +1,13 @@
 """Puts an export's tables together."""
 
-from gpuwitness.evidence.activity import ActivityCoverage
+from collections.abc import Iterator
+
+from gpuwitness.evidence.activity import ActivitiesUnavailable, ActivityCoverage
 from gpuwitness.evidence.coverage import Unavailable
 from gpuwitness.evidence.memory import MemoryGap
 from gpuwitness.evidence.origin import Caveat, Origin
 from gpuwitness.evidence.stream import AnyRecord
-from gpuwitness.importers.nsys import diagnostics, work
+from gpuwitness.importers.nsys import diagnostics, no_kernels, work
 from gpuwitness.importers.nsys.export import Export
 from gpuwitness.importers.nsys.memory import Memory
 from gpuwitness.importers.nsys.switches import Trace
@@ -20,7 +22,7 @@ def read(export: Export) -> Recording:
     losses = list(diagnostics.losses(export))
     preamble: list[AnyRecord] = [
         ActivityCoverage(counts_loss=diagnostics.TABLE in export.tables),
-        _no_trace(has_work=bool(activities or trace.chunks)),
+        *_missing(export, has_work=bool(activities or trace.chunks)),
         *trace.coverage(),
         *memory.coverage(has_cuda_work=bool(activities)),
         *losses,
@@ -55,10 +57,13 @@ def _zero_ns(export: Export, started_ns: int, chunks: list[Chunk]) -> int:
     return started_ns if is_normalized else 0
 
 
-def _no_trace(has_work: bool) -> Unavailable:
-    """It holds for each GPU that has no switches."""
-    if has_work:
-        remedy = "To see who else ran, and for how long kernels really did, use nsys profile --gpuctxsw=true."
-        return Unavailable(None, "trace", "nsys recorded no context switches", remedy)
-    cause = "the export has no kernels, copies or context switches"
-    return Unavailable(None, "trace", cause, "Record with nsys profile --trace=cuda --gpuctxsw=true.")
+def _missing(export: Export, has_work: bool) -> Iterator[Unavailable | ActivitiesUnavailable]:
+    """The lack of a trace holds for each GPU that has no switches."""
+    if not has_work:
+        yield Unavailable(None, "trace", *no_kernels.cause_and_remedy(export))
+        return
+    remedy = "To see who else ran, and for how long kernels really did, use nsys profile --gpuctxsw=true."
+    yield Unavailable(None, "trace", "nsys recorded no context switches", remedy)
+    has_kernels = any(export.select(table, "1", "LIMIT 1") for table in (work.KERNELS, work.GRAPHS))
+    if not has_kernels and no_kernels.has_launches(export):
+        yield ActivitiesUnavailable(None, *no_kernels.cause_and_remedy(export))

@@ -63,7 +63,9 @@ class Inputs:
                     if first == path:
                         use(source)
                     else:
-                        self._copies.append(reason("duplicate_file", file=name_of(path), first=name_of(first)))
+                        self._copies.append(
+                            reason("duplicate_file", file=name_of(path), first=name_of(first))
+                        )
             except GpuwitnessError as error:
                 if not self._may_skip(path, error):
                     raise

@@ -90,7 +90,9 @@ def _clock_time(found: re.Match[str]) -> time | datetime:
     if found["half"]:
         hour = datetime.strptime(found["hour"], "%I").hour + (12 if found["half"] == "P" else 0)
     ends_the_day = (hour, minute, second, microsecond) == (24, 0, 0, 0)
-    clock = time(0 if ends_the_day else hour, minute, second, microsecond, _zone(*found.group("zone", "offset")))
+    clock = time(
+        0 if ends_the_day else hour, minute, second, microsecond, _zone(*found.group("zone", "offset"))
+    )
     if not found["day"]:
         return clock
     moment = datetime.combine(date.fromisoformat(found["day"]) + timedelta(days=ends_the_day), clock)

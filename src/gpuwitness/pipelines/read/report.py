@@ -77,7 +77,7 @@ def report_of(
                 assert isinstance(source, CaptureReader)
                 judge(ProfiledCapture(source, placed))
     if lanes:
-        lanes.put(None, [timeline for path in inputs.paths for timeline in timelines.get(path, ())])
+        lanes.timelines = [timeline for path in inputs.paths for timeline in timelines.get(path, ())]
     (file, report), *others = in_order = [reports[path] for path in inputs.paths if path in reports]
     if others:
         report = merge(in_order)
