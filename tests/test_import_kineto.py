@@ -1,13 +1,17 @@
 """Synthetic PyTorch traces, for what the real ones do not show."""
 
 import json
+import random
+from pathlib import Path
 
 import pytest
 
+from gpuwitness.errors import GpuwitnessError
 from gpuwitness.importers.kineto import document
 from tests.reports import codes, printed, reported, row_of
 from tools.profiles import EPOCH_NS, span, trace
 
+SAMPLES = Path(__file__).parent / "data" / "profiles" / "pytorch"
 KERNEL = span("kernel", "add", 10, 2.5, device=0)
 
 
@@ -55,7 +59,96 @@ def test_what_kineto_gets_wrong_is_mended(file):
     events = [span("gpu_memset", "Memset", 1, 0, bandwidth="INF"), span("kernel", "NAME", 2, 1)]
     text = trace(events).encode().replace(b'"INF"', b"inf").replace(b"NAME", b"C:\\py\t\xff")
     activity = row_of(reported(file(text)))["activity"]
-    assert (activity["memset_count"], activity["kernels"][0]["name"]) == (1, "C:\\py \ufffd")
+    assert (activity["memset_count"], activity["kernels"][0]["name"]) == (1, "C:\\py\t\ufffd")
+
+
+@pytest.mark.parametrize("block_bytes", [5, 200, 1 << 20])
+@pytest.mark.parametrize(
+    "name",
+    ["quotes-annotation", "quotes-metadata", "quotes-odd", "missing-value", "trailing-comma-args", "ts-zero"],
+)
+def test_what_pytorch_writes_is_read(monkeypatch, name, block_bytes):
+    monkeypatch.setattr(document, "_BLOCK_BYTES", block_bytes)
+    report = reported(SAMPLES / f"{name}.json")
+    row = row_of(report, 4242)
+    assert (row["kernel_count"], row["kernel_ns"], report["gpus"][0]["name"]) == (2, 300_000, "Example GPU")
+    assert ["no time for 1 of" in note["message"] for note in report["notes"]] == [True] * (name == "ts-zero")
+
+
+def as_kineto_prints(names, arguments='"x": 1', metadata="1"):
+    """An annotation and a kernel of each name. Nothing is escaped."""
+    events = [
+        f'{{\n "ph": "X", "cat": "{category}", "name": "{name}", "pid": {pid}, "tid": 7,\n'
+        f' "ts": {10 * n + 10}.000, "dur": 2.000,\n "args": {{\n "device": 1, {arguments}\n }}\n}}'
+        for n, name in enumerate(names)
+        for category, pid in (("user_annotation", 100), ("kernel", 0))
+    ]
+    head = (
+        f'{{\n"schemaVersion": 1,\n"note": {metadata},\n"distributedInfo": {{"rank": 3}},\n"traceEvents": ['
+    )
+    tail = f'\n],\n"traceName": "a"b.json",\n"baseTimeNanoseconds": {EPOCH_NS}\n}}'
+    return head + ",\n".join(events) + tail
+
+
+@pytest.mark.parametrize("block_bytes", [11, 400, 1 << 20])
+def test_any_text_may_stand_unescaped_in_a_name(file, monkeypatch, block_bytes):
+    monkeypatch.setattr(document, "_BLOCK_BYTES", block_bytes)
+    choose, pieces = random.Random(1).choices, [*'"""{}[]:, \né', '"dur": 9', '{"device": "cpu"}', "[" * 101]
+    names = [f"k{n}{''.join(choose(pieces, k=n % 7))}" for n in range(300)]
+    row = row_of(reported(file(as_kineto_prints(names))))
+    assert (row["kernel_count"], row["kernel_ns"]) == (300, 600_000)
+    assert {kernel["name"] for kernel in row["activity"]["kernels"]} <= set(names)
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["", "nan", "-inf", "N/A", "[1, 2,]", '"say "hi"', "{'a': None}", "tensor([1.])", "[[", '"]}"]"', "1,"],
+)
+def test_any_text_may_stand_in_a_value_that_we_do_not_use(file, value):
+    report = reported(file(as_kineto_prints(["a", "b"], f'"x": {value}', metadata=value)))
+    (gpu,), activity = report["gpus"], row_of(report)["activity"]
+    assert (gpu["index"], report["files"][0]["rank"], len(activity["kernels"])) == (1, 3, 2)
+    assert activity["start_ns"] == EPOCH_NS + 10_000
+
+
+def test_invalid_json_that_is_cut_off_is_never_taken_as_whole(file):
+    text = as_kineto_prints(['a"b', "c"], '"x": ')
+    for length in range(1, len(text)):
+        with pytest.raises(GpuwitnessError) as error:
+            reported(file(text[:length]))
+        assert "is cut off" in str(error.value), length
+
+
+def test_a_time_of_zero_counts_where_the_trace_begins_there(file):
+    day_us, at_zero = 86400 * 10**6, [span("kernel", "first", 0, 1), span("Trace", "all", 0, 99)]
+    assert row_of(reported(file(trace([*at_zero, KERNEL]))))["kernel_count"] == 2
+    report = reported(
+        file(trace([*at_zero, span("cpu_op", "op", 0, 1, 100), span("kernel", "k", day_us, 5)]))
+    )
+    assert (row_of(report)["kernel_count"], report["end_ns"] - report["start_ns"]) == (1, 5000)
+    assert report["gpus"][0]["lost_records"] == 1
+
+
+def test_an_event_may_not_pass_the_limit(file, monkeypatch):
+    monkeypatch.setattr(document, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(document, "_LARGEST_PART_BYTES", 3200)
+    assert row_of(reported(file(trace([span("kernel", "x" * 3000, 1, 1)]))))["kernel_count"] == 1
+    with pytest.raises(GpuwitnessError, match="a part of it is over"):
+        reported(file(trace([span("kernel", "x" * 3200, 1, 1)])))
+
+
+def test_counters_are_the_cause_only_where_the_trace_has_their_ranges(file):
+    (dropped,) = reported(SAMPLES / "launches-no-kernels.json")["reasons"]
+    assert "the profiler dropped them" in dropped["message"] and "counters" not in str(dropped)
+    (counted,) = reported(file(trace([span("cuda_profiler_range", "range", 1, 1)])))["reasons"]
+    assert "hardware counters" in counted["message"]
+    (idle,) = reported(file(trace([]).replace("LaunchKernel", "DeviceSynchronize")))["reasons"]
+    assert "none that launches a kernel" in idle["message"]
+
+
+def test_copies_do_not_hide_that_the_kernels_are_missing(file):
+    report = reported(file(trace([span("gpu_memset", "Memset", 1, 1), span("Trace", "all", 0, 99)])))
+    assert "kernels_unavailable" in codes(report["notes"]) and row_of(report)["busy_high_ns"] == 99_000
 
 
 def test_work_of_several_processes_is_put_down_to_none(file):

@@ -6,11 +6,13 @@ import shlex
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from gpuwitness.analysis.reporting import build_report
 from gpuwitness.analysis.session import Analysis
+from gpuwitness.doctor.fixes import NSYS_TIMESTAMPS
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.stream import Decoder, encode
 from gpuwitness.importers import recording
@@ -234,3 +236,27 @@ def test_a_failing_nsys_is_quoted(tmp_path, monkeypatch):
     path = stand_in_nsys(tmp_path, monkeypatch, "sys.exit('Version not\\nsupported')")
     with pytest.raises(GpuwitnessError, match=r"run.nsys-rep could not .*status 1\): Version not supported"):
         reported(path)
+
+
+SAMPLES = Path(__file__).parent / "data" / "profiles" / "nsys"
+
+
+def test_without_kernels_it_gives_nsys_warnings_and_no_advice_to_turn_on_what_was_on():
+    text = " ".join(printed(SAMPLES / "older-than-driver.sqlite").split())
+    assert "(13.1) is not supported by this build" in text and "No CUDA events collected" in text
+    assert "--trace=cuda" not in text and "Migrations: not collected" in text and "none occurred" not in text
+
+
+def test_launches_without_kernels_get_doctors_fix_only_under_wsl2(tmp_path):
+    (wsl2,) = reported(path := SAMPLES / "wsl2-no-kernels.sqlite")["reasons"]
+    assert wsl2["remedy"].endswith(" && ".join(NSYS_TIMESTAMPS.commands))
+    (tmp_path / "linux").write_bytes(
+        path.read_bytes().replace(b"microsoft-standard-WSL2", b"generic".ljust(23))
+    )
+    (linux,) = reported(tmp_path / "linux")["reasons"]
+    assert "launches of kernels, but no kernel" in linux["message"] and "WSL2" not in str(linux)
+
+
+def test_it_advises_tracing_cuda_where_that_was_off(tmp_path):
+    (off,) = reported(write_export(tmp_path / "off", capture=[("COLLECT_CUDA_TRACE", "false")]))["reasons"]
+    assert "not asked to trace CUDA" in off["message"] and "--trace=cuda" in off["remedy"]

@@ -1,5 +1,6 @@
 """`--from` and `--to`."""
 
+import time
 from datetime import datetime, timezone
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ from gpuwitness.cli import cli
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.machine import HostClock
 from gpuwitness.pipelines.read.parts import analyse_part
-from gpuwitness.pipelines.read.period import parse_moment
+from gpuwitness.pipelines.read.period import Extent, in_words, parse_moment, place
 from gpuwitness.units import SECOND
 from tests import recordings
 from tools import replay
@@ -33,6 +34,15 @@ def capture(tmp_path_factory):
     "start",
     [
         *("100", "+1m40s", "-50s", "14:01:40Z", "16:01:40.0+02:00", "2026-03-01T14:01:40Z"),
+        *(
+            "14:01:40 UTC",
+            "2:01:40pm GMT",
+            "2026-03-01 14:01:40 +0000",
+            "20260301T140140Z",
+            "19:31:40 UTC+5:30",
+        ),
+        *("14:01:40,0z", "100,0s", str(WALL_NS + 100 * SECOND), f"@{WALL_NS // SECOND + 100}"),
+        *(f"{LOCAL:%I:%M:%S %p}", f"{LOCAL.astimezone():%F %T %z}"),
         *(f"{LOCAL:%H:%M:%S}", str(LOCAL), LOCAL, LOCAL.astimezone(timezone.utc)),
     ],
 )
@@ -100,10 +110,73 @@ def test_a_period_without_evidence_is_an_error(capture, start, end, words):
         gpuwitness.load(capture, start=start, end=end)
 
 
-@pytest.mark.parametrize("text", ["", "noon", "25:00", "--5s", "2026-02-30", "0001-01-01", "14:30+99:00"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "noon", "25:00", "--5s", "2026-02-30", "0001-01-01", "14:30+99:00", "13:00pm", "9:00 XST", "1,000s"],
+)
 def test_other_text_is_refused(text):
     with pytest.raises(ValueError, match="is not a time such as"):
         parse_moment(text)
+
+
+@pytest.fixture
+def new_york(monkeypatch):
+    monkeypatch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+    time.tzset()
+    yield
+    monkeypatch.undo()
+    time.tzset()
+
+
+SECOND_0130_NS = int(datetime(2026, 11, 1, 6, 30, tzinfo=timezone.utc).timestamp()) * SECOND
+"""In New York it was 01:30 an hour before, too."""
+
+
+@pytest.mark.parametrize("start", ["01:30", "1:30am", "2026-11-01T01:30", "2026-11-01 01:30:00 EST"])
+def test_a_time_in_the_repeated_hour_is_the_one_in_the_capture(tmp_path, monkeypatch, new_york, start):
+    monkeypatch.setattr("tools.crowd.WALL_NS", SECOND_0130_NS - 5 * SECOND)
+    report = gpuwitness.load(Crowd(10).write(tmp_path / "a.gpuw"), start=start, end="01:30:03")
+    assert (report.start_ns, report.end_ns) == (SECOND_0130_NS, SECOND_0130_NS + 3 * SECOND)
+
+
+def test_a_date_that_the_input_has_twice_needs_its_zone(new_york):
+    night = Extent(SECOND_0130_NS - 7200 * SECOND, SECOND_0130_NS + 7200 * SECOND, 0)
+    with pytest.raises(GpuwitnessError, match=r"came twice.*EDT or EST"):
+        place(parse_moment("2026-11-01T01:30"), None, night)
+    both = place(parse_moment("01:30 EDT"), parse_moment("01:30 EST"), night)
+    assert both == (SECOND_0130_NS - 3600 * SECOND, SECOND_0130_NS)
+
+
+@pytest.mark.parametrize("zone", ["UTC0", "EST5EDT,M3.2.0,M11.1.0", "<+0530>-5:30", "<-03>3", "WITA-8"])
+def test_the_times_that_we_print_are_accepted(new_york, monkeypatch, zone):
+    monkeypatch.setenv("TZ", zone)
+    time.tzset()
+    period = SECOND_0130_NS - 3000 * SECOND, SECOND_0130_NS
+    start, end = map(parse_moment, in_words(*period).split(" to "))
+    assert place(start, end, Extent(period[0] - SECOND, period[1] + SECOND, 0)) == period
+
+
+def test_a_period_that_is_covered_in_part_says_so(capture):
+    (note,) = gpuwitness.load(capture, start="13:59Z", end="14:00:10Z").notes
+    assert note.code == "period_not_covered" and "lacks 60 s" in note.message
+    assert not gpuwitness.load(capture, start="14:00Z", end="14:00:10Z").notes
+
+
+def test_a_plus_in_the_end_counts_from_the_start_of_the_period(capture):
+    report = gpuwitness.load(capture, start="14:01Z", end="+10s")
+    assert (report.start_ns, report.end_ns) == (WALL_NS + 60 * SECOND, WALL_NS + 70 * SECOND)
+
+
+def test_a_day_ends_at_24():
+    midnight_ns, day_ns = WALL_NS - 14 * 3600 * SECOND, 86400 * SECOND
+    days = Extent(midnight_ns, midnight_ns + 2 * day_ns, 0)
+    for end in ("24:00Z", "2026-03-01T24:00Z"):
+        assert place(parse_moment("00:00Z"), parse_moment(end), days) == (midnight_ns, midnight_ns + day_ns)
+
+
+def test_a_dotted_clock_time_is_not_taken_for_seconds():
+    with pytest.raises(ValueError, match=r"write 14:01 or 14\.01s"):
+        parse_moment("14.01")
 
 
 def test_report_takes_a_period(capture):

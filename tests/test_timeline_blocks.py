@@ -1,5 +1,6 @@
 """Logs of the block probe from a real GPU, beside a capture and a PyTorch trace of the same run."""
 
+import gzip
 import shutil
 import subprocess
 from collections import Counter
@@ -49,6 +50,15 @@ def test_a_capture_places_blocks_inside_the_profilers_kernels(log, name):
         assert 0 < kernel["duration_ns"] - launch["duration_ns"] < 2 * US
         assert abs(launch["start_ns"] - kernel["start_ns"]) < clock["uncertainty_ns"] < 50 * US
         assert stay["start_ns"] < launch["start_ns"] < end_ns(launch) < end_ns(stay)
+
+
+def test_logs_may_be_compressed_or_joined_and_each_counts_once(tmp_path):
+    def blocks(*logs):
+        events = events_of(*(word for log in logs for word in ("--blocks", log)))
+        return sorted((each["start_ns"], each["sm"]) for each in select(events, kind="block"))
+
+    (joined := tmp_path / "both.gz").write_bytes(gzip.compress(CUPY.read_bytes() + WAVES.read_bytes()))
+    assert blocks(joined) == blocks(joined, WAVES) == sorted(blocks(CUPY) + blocks(WAVES))
 
 
 def test_perfetto_has_a_lane_for_each_sm(tmp_path):

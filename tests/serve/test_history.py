@@ -1,6 +1,7 @@
 """Writing a history, and `report` on it. The streams are synthetic."""
 
 import csv
+import gzip
 import json
 import os
 import resource
@@ -124,6 +125,58 @@ def test_a_file_that_is_removed_while_we_read_is_a_gap(history, monkeypatch):
 
     monkeypatch.setattr(History, "__init__", list_and_lose_one)
     assert gaps_s(gpuwitness.load(history)) == [("not_recorded", 0, 19)]
+
+
+def total_held_s(found):
+    return sum(row.held_ns for gpu in found.gpus for row in gpu.processes) / SECOND
+
+
+def stays_s(folder):
+    result = CliRunner().invoke(cli, ["timeline", str(folder), "--format", "jsonl", "-o", "-"])
+    events = map(json.loads, result.stdout.splitlines())
+    return sum(event["duration_ns"] for event in events if event["kind"] == "stay") / SECOND
+
+
+@pytest.mark.parametrize(("later_s", "length_s"), [(0, 20), (5, 25), (19, 39)])
+def test_time_that_two_writers_recorded_counts_once(tmp_path, monkeypatch, later_s, length_s):
+    write(tmp_path, Crowd(20).frames())
+    share = total_held_s(gpuwitness.load(tmp_path)) / 20
+    monkeypatch.setattr("tools.crowd.WALL_NS", WALL_NS + later_s * SECOND)
+    write(tmp_path, Crowd(20).frames())
+    found = gpuwitness.load(tmp_path)
+    assert total_held_s(found) == pytest.approx(share * length_s, abs=0.1) and not gaps_s(found)
+    assert stays_s(tmp_path) == pytest.approx(total_held_s(found), abs=0.001)
+    assert "history_overlap" in [note.code for note in found.notes]
+
+
+@pytest.mark.parametrize("keeps_the_plain_file", [False, True])
+@pytest.mark.parametrize("number", [0, 1, 3])
+def test_a_compressed_file_is_read_and_counts_once(history, number, keeps_the_plain_file):
+    whole, path = gpuwitness.load(history), segments_in(history)[number].path
+    path.with_suffix(".gpuw.gz").write_bytes(gzip.compress(path.read_bytes()))
+    if not keeps_the_plain_file:
+        path.unlink()
+    found = gpuwitness.load(history)
+    assert held_s(found) == pytest.approx(held_s(whole), abs=0.01) and not found.reasons
+
+
+@pytest.mark.parametrize("later_s", [-100, 100])
+def test_a_series_that_cannot_be_read_is_a_named_gap(tmp_path, monkeypatch, later_s):
+    write(tmp_path, Crowd(5).frames())
+    (readable,) = segments_in(tmp_path)
+    monkeypatch.setattr("tools.crowd.WALL_NS", WALL_NS + later_s * SECOND)
+    write(tmp_path, Crowd(5).frames())
+    (path,) = (each.path for each in segments_in(tmp_path) if each != readable)
+    path.write_bytes(b"lost")
+    ((code, start_s, end_s),) = gaps_s(gpuwitness.load(tmp_path))
+    assert code == "not_recorded" and start_s <= later_s < end_s
+    assert path.name in report(tmp_path, "--by", "user").stderr
+    assert not gpuwitness.load(tmp_path, start="14:00:02Z", end="14:00:04Z").reasons
+
+
+def test_a_capture_that_is_not_its_own_is_named(history, originals):
+    shutil.copy(originals[1], history / "run.gpuw")
+    assert "run.gpuw" in gpuwitness.load(history).notes[-1].message
 
 
 def test_a_gpu_that_a_restart_did_not_find_has_a_gap(tmp_path, monkeypatch):

@@ -74,6 +74,9 @@ class History:
         self._errors: dict[Path, str] = {}
         with explained(folder, CaptureError):
             segments = segments_in(folder, compressed=True)
+            captures = {path for path in folder.glob("[!.]*.gpuw*") if ".gpuw" in path.suffixes}
+        self.other_captures = captures - {segment.path for segment in segments}
+        """Those in the folder that are not named as its own are."""
         self._named_starts_ns = sorted(named_start_ns(segment.path) for segment in segments)
         for _, run in groupby(enumerate(segments), lambda each: (each[1].series, each[1].number - each[0])):
             with suppress(CaptureError):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuwitness.analysis.stays import Ints
-from gpuwitness.evidence.activity import Activities, ActivityLoss
+from gpuwitness.evidence.activity import Activities, ActivitiesUnavailable, ActivityLoss
 
 OWNER = 2
 """The columns are start, duration, owner, operation, name, stream and size. The owner says where it ran."""
@@ -30,6 +30,12 @@ def records(
         sizes_bytes=sizes.tobytes(),
         names=tuple(map(name_of, distinct.tolist())),
     )
+
+
+def no_kernels(cause: str, remedy: str) -> Iterator[ActivitiesUnavailable | ActivityLoss]:
+    """For a profile that has launches and other work, but no kernel. That work is then not all there was."""
+    yield ActivitiesUnavailable(None, cause, remedy)
+    yield ActivityLoss(None, None, "Kernels were launched, and none is listed.")
 
 
 def stand_in_uuid(device: int) -> str:

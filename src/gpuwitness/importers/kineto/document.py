@@ -81,10 +81,10 @@ class Document:
                 raise Unreadable("is cut off")
 
     def _valid_batch(self, decoder: "msgspec.json.Decoder[list[_T]]") -> list[_T]:
-        """Empty if no event ends in the buffer, or a bare quote hides its end."""
+        """Empty if no second event begins in the buffer, or a bare quote hides it."""
         places, depths = _brackets(self._buffer)
         closing = places[depths < 0]
-        ends = closing[:1] if closing.size else places[depths == 0][-1:] + 1
+        ends = closing[:1] if closing.size else places[1:][depths[:-1] == 0][-1:]
         end = int(ends[0]) if ends.size else 0
         batch = _decode(decoder, b"[%b]" % self._buffer[:end].rstrip(_BETWEEN_EVENTS))
         self._take(end)

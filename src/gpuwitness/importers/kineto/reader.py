@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from gpuwitness.analysis.stays import Ints
-from gpuwitness.evidence.activity import ActivitiesUnavailable, ActivityCoverage, ActivityLoss
+from gpuwitness.evidence.activity import ActivityCoverage, ActivityLoss
 from gpuwitness.evidence.coverage import Unavailable
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryUnavailable
@@ -97,14 +97,14 @@ def _gpus(header: _Header, sieve: Sieve) -> Iterator[Gpu]:
         yield Gpu(activities.stand_in_uuid(device), names.get(device), device)
 
 
-def _missing(sieve: Sieve) -> Iterator[Unavailable | ActivitiesUnavailable]:
+def _missing(sieve: Sieve) -> Iterator[AnyRecord]:
     if not sieve.tables:
         yield Unavailable(None, "trace", *_why_no_kernels(sieve))
         return
     remedy = "To see who else ran, start the job under gpuwitness run."
     yield Unavailable(None, "trace", "the PyTorch profiler sees only its own process", remedy)
     if sieve.has_launches and not sieve.has_kernels:
-        yield ActivitiesUnavailable(None, *_why_no_kernels(sieve))
+        yield from activities.no_kernels(*_why_no_kernels(sieve))
 
 
 def _why_no_kernels(sieve: Sieve) -> tuple[str, str]:

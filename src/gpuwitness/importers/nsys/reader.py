@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from gpuwitness.evidence.activity import ActivitiesUnavailable, ActivityCoverage
+from gpuwitness.evidence.activity import ActivityCoverage
 from gpuwitness.evidence.coverage import Unavailable
 from gpuwitness.evidence.memory import MemoryGap
 from gpuwitness.evidence.origin import Caveat, Origin
 from gpuwitness.evidence.stream import AnyRecord
-from gpuwitness.importers.nsys import diagnostics, no_kernels, work
+from gpuwitness.importers.activities import no_kernels
+from gpuwitness.importers.nsys import diagnostics, missing_kernels, work
 from gpuwitness.importers.nsys.export import Export
 from gpuwitness.importers.nsys.memory import Memory
 from gpuwitness.importers.nsys.switches import Trace
@@ -57,13 +58,13 @@ def _zero_ns(export: Export, started_ns: int, chunks: list[Chunk]) -> int:
     return started_ns if is_normalized else 0
 
 
-def _missing(export: Export, has_work: bool) -> Iterator[Unavailable | ActivitiesUnavailable]:
+def _missing(export: Export, has_work: bool) -> Iterator[AnyRecord]:
     """The lack of a trace holds for each GPU that has no switches."""
     if not has_work:
-        yield Unavailable(None, "trace", *no_kernels.cause_and_remedy(export))
+        yield Unavailable(None, "trace", *missing_kernels.cause_and_remedy(export))
         return
     remedy = "To see who else ran, and for how long kernels really did, use nsys profile --gpuctxsw=true."
     yield Unavailable(None, "trace", "nsys recorded no context switches", remedy)
     has_kernels = any(export.select(table, "1", "LIMIT 1") for table in (work.KERNELS, work.GRAPHS))
-    if not has_kernels and no_kernels.has_launches(export):
-        yield ActivitiesUnavailable(None, *no_kernels.cause_and_remedy(export))
+    if not has_kernels and missing_kernels.has_launches(export):
+        yield from no_kernels(*missing_kernels.cause_and_remedy(export))

@@ -42,9 +42,10 @@ class Inputs:
         """A folder that is no history stands for the files and histories in it."""
         with explained(path):
             if path == STDIN or not path.is_dir() or is_history(path):
-                return self._add(path)
-            self._folders[path] = sorted(each for each in path.iterdir() if not each.name.startswith("."))
-        for each in self._folders[path]:
+                self._add(path)
+            else:
+                self._folders[path] = sorted(each for each in path.iterdir() if each.name[0] != ".")
+        for each in self._folders.get(path, ()):
             with explained(each):
                 if each.is_file() or not each.exists() or (each.is_dir() and is_history(each)):
                     self._add(each)
@@ -72,11 +73,14 @@ class Inputs:
                 self._skipped.add(path)
         for folder, found in self._folders.items():
             if self._skipped.issuperset(found):
-                raise GpuwitnessError(f"{folder} holds no history, capture or profile")
+                raise GpuwitnessError(
+                    f"{folder} holds no history, capture or profile; subfolders are not read"
+                )
 
     def opened(self, path: Path) -> AbstractContextManager[Source]:
         if self._contents[path].is_dir():
-            return nullcontext(History(path))
+            self._skipped.update((history := History(path)).other_captures)
+            return nullcontext(history)
         return formats.opened(path, partial(self._progress, path), self._contents[path])
 
     def analyse(
