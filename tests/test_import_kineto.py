@@ -111,6 +111,21 @@ def test_any_text_may_stand_in_a_value_that_we_do_not_use(file, value):
     assert activity["start_ns"] == EPOCH_NS + 10_000
 
 
+def test_numbers_as_other_programs_write_them(file):
+    launch = span("cuda_runtime", "cudaFree", float("nan"), float("inf"), pid=100)
+    text = trace([KERNEL, launch], baseTimeNanoseconds=float(EPOCH_NS)).replace('"pid": 100', '"pid": 100.0')
+    row = row_of(reported(file(text.replace("\n", ""))))
+    assert (row["kernel_ns"], row["activity"]["start_ns"]) == (2500, EPOCH_NS + 10_000)
+
+
+def test_the_span_of_the_whole_trace_has_its_name_last(file):
+    whole = (
+        '{"ph": "X", "cat": "Trace", "ts": 1, "dur": 99, "pid": "Spans", "name": "a "b"", "args": {"x": }}'
+    )
+    report = reported(file(trace(["WHOLE", KERNEL]).replace('"WHOLE"', whole)))
+    assert report["end_ns"] == EPOCH_NS + 100_000
+
+
 def test_invalid_json_that_is_cut_off_is_never_taken_as_whole(file):
     text = as_kineto_prints(['a"b', "c"], '"x": ')
     for length in range(1, len(text)):

@@ -83,10 +83,12 @@ class Document:
     def _valid_batch(self, decoder: "msgspec.json.Decoder[list[_T]]") -> list[_T]:
         """Empty if no second event begins in the buffer, or a bare quote hides it."""
         places, depths = _brackets(self._buffer)
-        closing = places[depths < 0]
-        ends = closing[:1] if closing.size else places[1:][depths[:-1] == 0][-1:]
-        end = int(ends[0]) if ends.size else 0
-        batch = _decode(decoder, b"[%b]" % self._buffer[:end].rstrip(_BETWEEN_EVENTS))
+        starts, closing = np.append(0, places[1:][depths[:-1] == 0]), places[depths < 0]
+        end = int(closing[0] if closing.size else starts[-1])
+        text = self._buffer[:end].rstrip(_BETWEEN_EVENTS)
+        if salvage.ENDS_IN_A_NAME.fullmatch(text, int(starts[starts < end].max(initial=0))):
+            return []
+        batch = _decode(decoder, b"[%b]" % text)
         self._take(end)
         return batch
 
@@ -94,6 +96,9 @@ class Document:
         cuts = [0, *(found.start() for found in salvage.EVENT_START.finditer(self._buffer, 1))]
         if not has_more and (end := salvage.EVENTS_END.search(self._buffer, cuts[-1])):
             cuts.append(end.end())
+        elif not has_more:  # on one line, as Python writes a NaN
+            places, depths = _brackets(self._buffer[cuts[-1] :])
+            cuts += (cuts[-1] + places[depths < 0][:1]).tolist()
         text, batch = self._take(cuts[-1]), []
         for start, stop in pairwise(cuts):
             event = text[start:stop].rstrip(_BETWEEN_EVENTS)

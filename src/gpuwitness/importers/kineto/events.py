@@ -128,7 +128,11 @@ class Sieve:
     def process(self) -> tuple[int | None, str | None]:
         """Whose trace it is. On GPU events `pid` is the device, so the host's events have to tell."""
         pids = self.launchers or self.operators
-        if len(pids) != 1 or not (digits := min(pids).strip(b'"')).isdigit() or len(digits) > 10:
+        if (
+            len(pids) != 1
+            or not (digits := min(pids).strip(b'"').removesuffix(b".0")).isdigit()
+            or len(digits) > 10
+        ):
             return None, None
         name = self._process_names.get(min(pids))
         return int(digits), name if isinstance(name, str) else None

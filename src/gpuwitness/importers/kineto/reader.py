@@ -43,7 +43,8 @@ class _Header(msgspec.Struct, rename="camel"):
     """What we use of the keys around the events."""
 
     schema_version: object = None
-    base_time_nanoseconds: int | None = None
+    base_time_nanoseconds: int | float | None = None
+    """A float once the trace has been through JavaScript or jq."""
     device_properties: list[_Device] | None = None
     compute_properties: list[_Device] | None = None
     """The same, in 2021."""
@@ -75,7 +76,7 @@ def read(read_bytes: Callable[[int], bytes], on_batch: Callable[[], None]) -> Re
     if pid is not None:
         preamble.append(Process(pid, start_ticks=0, start_ns=0, name=name))
     chunks = [Chunk.of(convert, table, int((table[0] + table[1].clip(0)).max())) for table in sieve.tables]
-    epoch_ns = header.base_time_nanoseconds or 0
+    epoch_ns = int(header.base_time_nanoseconds or 0)
     latest_ns = max([*sieve.bounds_ns, *(chunk.last_ns for chunk in chunks)], default=0)
     caveats: dict[Caveat, bool] = {
         "undated": epoch_ns + latest_ns < _YEAR_2001_NS,

@@ -15,10 +15,13 @@ from gpuwitness.input_files import Unreadable
 
 EVENT_START = re.compile(rb'\{\s*"(?:ph":|name": ?"[^"\n]*",\s*"ph":)')
 EVENTS_END = re.compile(rb"\}[\s,]*\n\s*(?=\])")
+ENDS_IN_A_NAME = re.compile(rb'\{\s*\n\s*"ph":.*"name": "[^"]*"[^\n"]*\}', re.DOTALL)
+"""An event that seems to end at a `"}` in its name. A real end is on a line of its own, as the start is."""
 
-_EVENT_NAME = re.compile(r'"name": ?"(.*?)"(?=\s*(?:,\s*"(?:pid|ph|ts|bp)":|\}\Z))', re.DOTALL)
+_EVENT_NAME = re.compile(r'"name": ?"(.*?)"(?=\s*(?:,\s*"(?:pid|ph|ts|bp|args)":|\}\Z))', re.DOTALL)
 _PROCESS_NAME = re.compile(r'"name": ?"(.*)"', re.DOTALL)
-_FIELD = re.compile(r'"(ph|cat|pid|ts|dur)": ?("[\w -]*"|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)\s*[,}"]')
+_FIELD = re.compile(r'"(ph|cat|pid|ts|dur)": ?("[\w -]*"|[\w.+-]+)\s*[,}"]')
+_VALID_VALUE = re.compile(r'".*"|-?\d+(\.\d+)?([eE][+-]?\d+)?')
 _ARGUMENT = re.compile(r'"(device|stream|bytes)": ?(-?\d{1,18})\s*[,}]')
 
 
@@ -35,7 +38,7 @@ def event(raw: bytes) -> bytes:
     used: dict[str, object] = {key: int(value) for key, value in reversed(_ARGUMENT.findall(arguments))}
     if process_name := _PROCESS_NAME.search(arguments):
         used["name"] = _string(process_name[1])
-    values = {key: msgspec.Raw(value) for key, value in fields.items()}
+    values = {key: msgspec.Raw(value) for key, value in fields.items() if _VALID_VALUE.fullmatch(value)}
     return msgspec.json.encode({**values, "name": _string(name[1]), "args": used})
 
 
@@ -45,7 +48,7 @@ def header(raw: bytes, keys: Iterable[str]) -> bytes:
     for key in keys:
         if found := re.search(rf'"{key}":\s*', text):
             with suppress(ValueError, RecursionError):
-                values[key], _ = json.JSONDecoder().raw_decode(text, found.end())
+                values[key], _ = json.JSONDecoder(parse_constant=lambda _: None).raw_decode(text, found.end())
     return json.dumps(values).encode()
 
 
