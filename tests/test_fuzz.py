@@ -89,7 +89,8 @@ def linux_stream():
 @pytest.fixture(params=["linux", "wsl", "wsl counters", "profiled"])
 def stream(request, tmp_path):
     if request.param == "profiled":
-        return list(formats.frames(profiles.write_export(tmp_path / "export", **TABLES)))
+        with formats.opened(profiles.write_export(tmp_path / "export", **TABLES)) as source:
+            return list(source.frames())
     if request.param == "linux":
         return linux_stream()
     return wsl_machine(trace_error=5 * ("counters" in request.param)).frames()

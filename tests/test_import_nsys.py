@@ -16,7 +16,7 @@ from gpuwitness.doctor.fixes import NSYS_TIMESTAMPS
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.stream import Decoder, encode
 from gpuwitness.importers import recording
-from gpuwitness.importers.formats import frames, opened
+from gpuwitness.importers.formats import opened
 from gpuwitness.importers.nsys import export as export_module
 from gpuwitness.units import MS
 from tests.reports import codes, printed, reported, row_of
@@ -25,6 +25,12 @@ from tools.profiles import EPOCH_NS, UUID, global_pid, switches, write_export
 JOB, OTHER = global_pid(100), global_pid(200)
 KERNEL = (10 * MS, 30 * MS, 0, JOB, 1)
 REPORT = b"NVIDIA Tegra Profiler Report 2024@4@2@ and then much else"
+SAMPLES = Path(__file__).parent / "data" / "profiles" / "nsys"
+
+
+def frames(path):
+    with opened(path) as source:
+        yield from source.frames()
 
 
 @pytest.fixture
@@ -236,9 +242,6 @@ def test_a_failing_nsys_is_quoted(tmp_path, monkeypatch):
     path = stand_in_nsys(tmp_path, monkeypatch, "sys.exit('Version not\\nsupported')")
     with pytest.raises(GpuwitnessError, match=r"run.nsys-rep could not .*status 1\): Version not supported"):
         reported(path)
-
-
-SAMPLES = Path(__file__).parent / "data" / "profiles" / "nsys"
 
 
 def test_without_kernels_it_gives_nsys_warnings_and_no_advice_to_turn_on_what_was_on():

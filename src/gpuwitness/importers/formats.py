@@ -2,14 +2,13 @@
 
 import codecs
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gpuwitness.capture.format import is_capture
 from gpuwitness.capture.reader import CaptureReader
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.evidence.stream import Frame
 from gpuwitness.importers import kineto, nsys
 from gpuwitness.importers.recording import Imported, Progress, no_progress
 from gpuwitness.input_files import OtherFormat, Unreadable, decompressed, explained, plain_file
@@ -19,12 +18,6 @@ _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
 _HEAD_BYTES = 4096
 _PARSING = 0.9
 """The share of a JSON trace's time that goes by before its first frame."""
-
-
-def frames(path: Path, progress: Progress = no_progress) -> Generator[Frame, None, None]:
-    """The evidence in a file of any kind that we read. Close it if you leave early: it may hold files."""
-    with opened(path, progress) as source:
-        yield from source.frames()
 
 
 @contextmanager
