@@ -20,7 +20,7 @@ from gpuwitness.top.board import Board
 from gpuwitness.top.layout import Layout
 from gpuwitness.top.look import INKS, Look
 from gpuwitness.top.view import View
-from gpuwitness.units import SECOND
+from gpuwitness.units import MS, SECOND
 from tools.crowd import Crowd
 
 SCREENS = Path(__file__).parent / "screens"
@@ -53,11 +53,11 @@ def snapshots(crowd):
 
 
 class Terminal:
-    """Runs the app through a script of keys, snapshots and sizes, and keeps the screen after each."""
+    """Runs the app through a script of keys, snapshots, sizes and waits, and keeps each screen."""
 
-    def __init__(self, *script, look=COLOUR, size=(80, 24)):
-        self._queue, self.screens = queue.Queue(), []
-        self.app = Top(self._feed(), look)
+    def __init__(self, *script, look=COLOUR, size=(80, 24), **options):
+        self._queue, self.screens, self._now_ns = queue.Queue(), [], 0
+        self.app = Top(self._feed(), look, clock=lambda: self._now_ns, **options)
         asyncio.run(self._play(script, size))
 
     async def _play(self, script, size):
@@ -67,6 +67,9 @@ class Terminal:
                     await pilot.press(*step.split())
                 elif isinstance(step, tuple):
                     await pilot.resize_terminal(*step)
+                elif isinstance(step, int):
+                    self._now_ns += step
+                    await asyncio.sleep(0.3)  # for the app's own timer
                 else:
                     await self._deliver(step)
                 await pilot.pause()
@@ -119,6 +122,22 @@ def test_screen(name, crowd, keys, look):
         (SCREENS / f"{name}.txt").write_text(text, encoding="utf-8")
     assert text == (SCREENS / f"{name}.txt").read_text(encoding="utf-8")
     assert look.unicode or text.isascii()
+
+
+def test_a_screen_without_updates_is_marked_within_two_seconds():
+    first, second = snapshots(FEW)[:2]
+    screens = Terminal([first], 1300 * MS, 450 * MS, 5 * SECOND, [second]).screens
+    marks = [screen[0].partition("STALE: ")[2] for screen in screens]
+    assert marks == ["", "", "no update for 2 s", "no update for 7 s", ""]
+
+
+def test_a_screen_is_not_stale_before_its_interval_is_over():
+    _, waiting, late = Terminal(snapshots(FEW)[:1], 10 * SECOND, SECOND, interval_ns=10 * SECOND).screens
+    assert "STALE" not in waiting[0] and "STALE" in late[0]
+
+
+def test_a_replay_is_never_stale():
+    assert "STALE" not in Terminal(snapshots(FEW)[:1], 60 * SECOND, is_replay=True).screens[-1][0]
 
 
 def test_sorting():

@@ -78,7 +78,7 @@ def command(
     with closing(feed):
         next(feed)
         if is_app:
-            return _run_app(feed, replay is not None, ascii_only)
+            return _run_app(feed, replay is not None, interval_ns, ascii_only)
         if as_json:
             for snapshot in islice(filter(None, feed), 1 if once else None):
                 click.echo(harmless(msgspec.json.encode(snapshot)))
@@ -99,11 +99,11 @@ def _is_a_screen() -> bool:
     return os.isatty(0) and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _run_app(feed: "Feed", is_replay: bool, ascii_only: bool) -> int:
+def _run_app(feed: "Feed", is_replay: bool, interval_ns: int, ascii_only: bool) -> int:
     from gpuwitness.top.app import Top
     from gpuwitness.top.look import Look
 
-    return Top(feed, Look.of_terminal(ascii_only), is_replay).show()
+    return Top(feed, Look.of_terminal(ascii_only), is_replay, interval_ns).show()
 
 
 def _print_table(feed: "Feed", ascii_only: bool) -> None:

@@ -1,10 +1,12 @@
 """The Textual app: keys, and a thread that reads the feed. `layout` decides what is drawn."""
 
 import asyncio
+import math
 import signal
 import textwrap
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -20,13 +22,16 @@ from gpuwitness.snapshot import Snapshot
 from gpuwitness.top.board import Board, Picture
 from gpuwitness.top.help import HELP
 from gpuwitness.top.layout import Layout
-from gpuwitness.top.look import BOLD, DIM, PLAIN, REVERSE, Line, Look
+from gpuwitness.top.look import BOLD, DIM, PLAIN, REVERSE, WARNING, Line, Look
 from gpuwitness.top.view import View
+from gpuwitness.units import MS, SECOND
 from gpuwitness.views import loads
 from gpuwitness.views.terminal import printable
 
 _KEYS = {"q": "quit", "?": "help", "/": "filter", "< >": "sort", "r": "reverse", "space": "pause"}
 _TYPING_KEYS = {"enter": "keep the filter", "escape": "drop it"}
+_LATE_NS, _CHECK_S = 700 * MS, 0.2
+"""With an interval of 1 s, these mark the screen as stale within 2 s of its last update."""
 
 
 class News(Message):
@@ -37,7 +42,7 @@ class Canvas(Widget):
     """Repaints only the lines that have changed."""
 
     class Resized(Message):
-        pass
+        """The lines must be laid out again."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -59,6 +64,8 @@ class Canvas(Widget):
 
 
 class Top(App[None]):
+    """The full-screen view of a feed."""
+
     TITLE = "gpuwitness top"
     ENABLE_COMMAND_PALETTE = False
     CSS = """
@@ -83,9 +90,21 @@ class Top(App[None]):
         Binding("end", "move(1000000)"),
     ]
 
-    def __init__(self, feed: Iterable[Snapshot | None], look: Look, is_replay: bool = False) -> None:
+    def __init__(
+        self,
+        feed: Iterable[Snapshot | None],
+        look: Look,
+        is_replay: bool = False,
+        interval_ns: int = SECOND,
+        clock: Callable[[], int] = time.monotonic_ns,
+    ) -> None:
         super().__init__(ansi_color=True)
         self._feed, self._look, self._is_replay = feed, look, is_replay
+        self._clock, self._heard_ns = clock, clock()
+        # The load samples are fetched once a second, so an update can wait for the next whole second.
+        self._stale_after_ns = math.ceil(interval_ns / SECOND) * SECOND + _LATE_NS
+        self._stale_s = 0
+        """The age of the latest snapshot once the next is overdue, and else 0."""
         self._canvas = Canvas()
         self._view = View()
         self._shown: Picture | None = None
@@ -113,6 +132,7 @@ class Top(App[None]):
 
     def on_mount(self) -> None:
         self._reader.start()
+        self.set_interval(_CHECK_S, self._check_age)
         self.app_resume_signal.subscribe(self, lambda _: self._canvas.refresh())
         if not self.is_headless:  # or `kill` would leave the terminal unusable
             asyncio.get_running_loop().add_signal_handler(
@@ -129,6 +149,7 @@ class Top(App[None]):
         self._has_news = False
         if self._failure:
             self.exit()
+        self._check_age()
         if not self._is_paused:
             self._shown = self.latest
             self._draw()
@@ -194,6 +215,7 @@ class Top(App[None]):
                 if self._stopping.is_set():
                     return
                 if snapshot:
+                    self._heard_ns = self._clock()
                     self.latest = board.add(snapshot)
                     self._announce()
         except Exception as failure:  # raised once the terminal is restored
@@ -206,12 +228,22 @@ class Top(App[None]):
             self._has_news = True
             self.post_message(News())
 
+    def _check_age(self) -> None:
+        """On the app's own timer, since a feed that hangs says nothing."""
+        age_ns = self._clock() - self._heard_ns
+        is_stale = self.latest and not self._is_replay and age_ns > self._stale_after_ns
+        if (stale_s := round(age_ns / SECOND) if is_stale else 0) != self._stale_s:
+            self._stale_s = stale_s
+            self._draw()
+
     def _draw(self) -> None:
         width, height = self._canvas.size
         if self._is_helping:
             body = self._help(width)
         elif self._shown:
             body = Layout(self._shown, self._view, self._look, width).lines(height - 2)
+            if self._stale_s:
+                body = [[Segment(part.text, DIM) for part in line] for line in body]
         else:
             body = [[Segment("Measuring the first interval.", DIM)]]
         body = (body + [[]] * height)[: max(0, height - 2)]
@@ -220,10 +252,12 @@ class Top(App[None]):
     def _heading(self, width: int) -> Line:
         states = {"REPLAY": self._is_replay, "ENDED": self._has_ended, "PAUSED": self._is_paused}
         state = "".join(f" {word} " for word, holds in states.items() if holds)
+        stale = f" STALE: no update for {self._stale_s} s " if self._stale_s else ""
         where = loads.heading(self._shown.snapshot) if self._shown else ""
         return [
             Segment(f"{self.TITLE}  ", BOLD),
-            Segment(self._look.fit(where, width - len(self.TITLE) - 2 - len(state)), PLAIN),
+            Segment(self._look.fit(where, width - len(self.TITLE) - 2 - len(stale + state)), PLAIN),
+            Segment(stale, WARNING + BOLD + REVERSE),
             Segment(state, REVERSE),
         ]
 
