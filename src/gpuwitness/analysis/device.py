@@ -17,7 +17,7 @@ from gpuwitness.analysis.load.sampled import from_samples
 from gpuwitness.analysis.load.traced import Splitter
 from gpuwitness.analysis.owners import Owners
 from gpuwitness.analysis.peaks import Peaks
-from gpuwitness.analysis.roster import RESIDENT, Party, Roster
+from gpuwitness.analysis.roster import HIDDEN, RESIDENT, Party, Roster
 from gpuwitness.analysis.samples import SampleQueue
 from gpuwitness.analysis.stays import RESIDENT_CONTEXT, Stays, pid_of
 from gpuwitness.analysis.totals import Step
@@ -101,6 +101,11 @@ class Device:
     def costs(self) -> Costs | None:
         return self._splitter.costs
 
+    @property
+    def unbooked(self) -> Stays:
+        """The stays that are not in the ledger yet, since they end after `settled_ns`."""
+        return Stays.join([self._stays[self._booked :], self.engine.open_stay()])
+
     def mark(self, t_ns: int) -> None:
         self.traced.mark(t_ns)
         self.sampled.mark(t_ns)
@@ -138,10 +143,12 @@ class Device:
         self.holders.memory_peaks.clear()
 
     def forget(self, before_ns: int, matched: Collection[Party]) -> None:
-        """A `matched` pid is known by its first stay, however long ago that was."""
+        """A `matched` pid is known by its first stay, however long ago that was. So is any holder's."""
         for part in (self.holders, self.sampled, self.liveness, self.vacancy):
             part.forget(before_ns)
-        self.traced.forget(before_ns, matched)
+        holders = self.holders.tenures
+        pids = (Party(party.driver_pid) for party in holders if party.driver_pid)
+        self.traced.forget(before_ns, {*matched, *holders, *pids, *[HIDDEN] * bool(holders)})
 
     def _step(self, end_ns: int) -> Step:
         start_ns, self.settled_ns = self.settled_ns, end_ns

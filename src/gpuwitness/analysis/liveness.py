@@ -22,11 +22,15 @@ _COMING_OR_GOING_NS = 500 * MS
 
 @dataclass
 class Period:
+    """A stretch of time that can still grow."""
+
     start_ns: int
     end_ns: int
 
 
 class Liveness:
+    """Where one GPU's trace disagrees with the samples, or has the engine empty for too long."""
+
     def __init__(self, gpu: str) -> None:
         self.disagreements: dict[tuple[Party, frozenset[Party]], Period] = {}
         """A party that had load by the samples, and who was on the engine then by the trace."""

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gpuwitness.analysis.census import LISTED_LATE_NS, Tenure
+from gpuwitness.analysis.engine import Mark
 from gpuwitness.analysis.matching import WITHIN_NS
 from gpuwitness.analysis.roster import NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
+from gpuwitness.analysis.stays import RESIDENT_CONTEXT
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import Tag
 from gpuwitness.units import FOREVER, MS
@@ -25,8 +27,7 @@ def stalls(scene: Scene) -> list[Gap]:
         return []
     signs = [*_load_off_the_engine(scene), *_unseen_newcomers(scene), *_late_beginning(scene)]
     signs += scene.device.vacancy.stalls(scene.device.engine.last, trace.silent_loss)
-    if scene.analysis.finished:
-        signs += _loose_end(scene, trace.evicts_idle)
+    signs += _loose_end(scene, trace.evicts_idle)
     gaps = [Gap(scene.uuid, "trace_stalled", *sign) for sign in signs]
     return [*gaps, *scene.device.liveness.holes(scene.device.holders)]
 
@@ -45,7 +46,7 @@ def _load_off_the_engine(scene: Scene) -> Iterator[tuple[int, int, str]]:
 
 def _unseen_newcomers(scene: Scene) -> Iterator[tuple[int, int, str]]:
     """Creating a CUDA context always shows. In a namespace, a process is matched only to a pid that did."""
-    ledger, continuity = scene.device.traced, scene.analysis.continuity
+    continuity = scene.analysis.continuity
     changes_ns = scene.device.holders.changes_ns
     arrivals = Counter(tenure.first_ns for tenure in scene.tenures.values())
     for party, tenure in scene.tenures.items():
@@ -57,14 +58,29 @@ def _unseen_newcomers(scene: Scene) -> Iterator[tuple[int, int, str]]:
         until_ns = due_ns if tenure.gone_ns is None else min(due_ns, continuity.end_ns - 100 * MS)
         if not continuity.covers(scene.uuid, "trace", tenure.first_ns, until_ns):
             continue
-        if due_ns > scene.device.settled_ns and not scene.analysis.finished:
-            continue
         # The driver creates contexts one at a time, so those that come together wait for each other.
         queue = bisect(changes_ns, tenure.first_ns + _CREATION_NS) - bisect(changes_ns, start_ns)
         queue += arrivals[tenure.first_ns]
         end_ns = tenure.first_ns + _CREATION_NS + _CREATION_NS_EACH * queue
-        if not any(ledger.has_any_within(traced, start_ns, end_ns) for traced in scene.stand_ins(party)):
-            yield tenure.first_ns, due_ns, f"{_pid(party)} created a context, which it does not show"
+        known_ns = max(due_ns, end_ns)
+        if known_ns > scene.device.settled_ns and not scene.analysis.finished:
+            continue
+        if not _came_on(scene, party, start_ns, end_ns):
+            # A monitor has reported the intervals before `known_ns`, so the gap must reach into the next.
+            gap_end_ns = due_ns if scene.analysis.job else known_ns
+            yield tenure.first_ns, gap_end_ns, f"{_pid(party)} created a context, which it does not show"
+
+
+def _came_on(scene: Scene, listed: Party, start_ns: int, end_ns: int) -> bool:
+    """Whether a stay that could be its own began then. On a quiet GPU that stay can still be under way."""
+    device = scene.device
+    if any(device.traced.has_any_within(traced, start_ns, end_ns) for traced in scene.stand_ins(listed)):
+        return True
+    first = device.unbooked[:1]
+    return any(
+        start_ns <= t_ns <= end_ns and scene.could_be(device.owners.of(context, t_ns), listed)
+        for t_ns, context in zip(first.start.tolist(), first.context.tolist(), strict=True)
+    )
 
 
 def _late_beginning(scene: Scene) -> Iterator[tuple[int, int, str]]:
@@ -83,22 +99,28 @@ def _loose_end(scene: Scene, evicts_idle: bool) -> Iterator[tuple[int, int, str]
     group = scene.matches.groups.get(party)
     candidates = group.listed if group else {party}
     tenures = [scene.tenures[candidate] for candidate in candidates if candidate in scene.tenures]
+    finished = scene.analysis.finished
     if last.tag == Tag.START:
         exited = party.process in scene.roster.exits_ns
-        if all(tenure.gone_ns is not None for tenure in tenures) if tenures else exited:
+        is_gone = all(tenure.gone_ns is not None for tenure in tenures) if tenures else exited
+        if is_gone and (finished or _end_is_overdue(scene, last, tenures)):
             yield last.t_ns, FOREVER, f"it still has {_pid(party)} on the engine after that was gone"
-    elif tenures and not evicts_idle and all(t.last_ns > last.t_ns + _grace_ns(t) for t in tenures):
-        yield (
-            last.t_ns,
-            FOREVER,
-            f"it ends with {_pid(party)} leaving the engine, although that kept its context",
-        )
+    elif finished and not evicts_idle and tenures and all(_outlasts(each, last) for each in tenures):
+        detail = f"it ends with {_pid(party)} leaving the engine, although that kept its context"
+        yield last.t_ns, FOREVER, detail
 
 
-def _grace_ns(tenure: Tenure) -> int:
-    if tenure.gone_ns is None:
-        return _LISTED_AFTER_NS
-    return _TEARDOWN_NS + _TEARDOWN_NS_PER_GIB * ((tenure.peak_memory_bytes or 0) >> 30)
+def _end_is_overdue(scene: Scene, start: Mark, tenures: list[Tenure]) -> bool:
+    """While the trace is still being read. The first resident has no end, and MPS outlives its client."""
+    gone_ns = max((tenure.gone_ns or 0 for tenure in tenures), default=0)
+    has_an_end = start.context != RESIDENT_CONTEXT and not scene.has_mps
+    return has_an_end and start.t_ns < gone_ns <= scene.device.settled_ns
+
+
+def _outlasts(tenure: Tenure, end: Mark) -> bool:
+    """Whether it stayed listed for longer than one that is going does."""
+    teardown_ns = _TEARDOWN_NS + _TEARDOWN_NS_PER_GIB * ((tenure.peak_memory_bytes or 0) >> 30)
+    return tenure.last_ns > end.t_ns + (_LISTED_AFTER_NS if tenure.gone_ns is None else teardown_ns)
 
 
 def _pid(party: Party) -> str:

@@ -1,0 +1,130 @@
+"""Each sign of a dead trace by itself, and traces that are alive. All but the recordings are synthetic."""
+
+import pytest
+
+from gpuwitness.analysis.scene import Scene
+from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.stalls import stalls
+from gpuwitness.evidence.engine import HIDDEN_PID
+from gpuwitness.monitor.feeds import snapshots_of
+from gpuwitness.monitor.intervals import Intervals
+from gpuwitness.units import SECOND
+from tests import recordings
+from tests.synthetic import JOB, OTHER, frames, recording
+
+ADA = 0x190
+"""It can lose records without a sign."""
+JOB_LISTED, OTHER_LISTED = (JOB, "compute", 150, 2850), (OTHER, "compute", 0, None)
+
+
+def signs(raw, **world):
+    analysis = Analysis.of(frames(raw, **world))
+    (device,) = analysis.devices.values()
+    return [gap.detail for gap in stalls(Scene(analysis, device))]
+
+
+def stalled_seconds(stream):
+    """As a monitor shows them while it runs: the last snapshot is made after the stream has ended."""
+    snapshots = list(snapshots_of(stream, Intervals(SECOND)))[:-1]
+    return [n for n, each in enumerate(snapshots) if "trace_stalled" in recordings.codes(each)]
+
+
+def test_a_whole_trace_shows_no_sign():
+    assert signs(recording([(JOB, 200, 2800)], [JOB_LISTED, OTHER_LISTED])) == []
+
+
+def test_load_of_a_process_that_is_off_the_engine():
+    holders = [JOB_LISTED, OTHER_LISTED]
+    raw = recording([(JOB, 200, 2800)], holders)
+    raw["polls"] = recording([(JOB, 200, 1000), (OTHER, 1000, 2000), (JOB, 2000, 2800)], holders)["polls"]
+    assert signs(raw) == ["the driver sampled load for pid 200, which it does not show"]
+
+
+def test_new_context_that_never_shows():
+    raw = recording([(JOB, 200, 2800)], [JOB_LISTED, (OTHER, "compute", 1000, None)])
+    assert signs(raw) == ["pid 200 created a context, which it does not show"]
+
+
+def test_first_resident_that_came_after_the_trace_began():
+    raw = recording([(JOB, 200, 2800)], [JOB_LISTED])
+    for drain in raw["drains"][:10]:
+        drain["records"] = ""
+    assert "it begins with pid 100 on the engine before that came" in signs(raw)
+
+
+def test_last_record_is_the_start_of_a_process_that_is_gone():
+    raw = recording([(JOB, 200, None)], [JOB_LISTED])
+    assert signs(raw) == ["it still has pid 100 on the engine after that was gone"]
+
+
+def test_last_record_is_the_end_of_a_process_that_stays():
+    raw = recording([(JOB, 200, 1000)], [JOB_LISTED])
+    assert signs(raw) == ["it ends with pid 100 leaving the engine, although that kept its context"]
+
+
+@pytest.mark.parametrize(
+    ("stays", "holes"),
+    [
+        ([(JOB, 200, 1500), (JOB, 1520, 2800)], ["20 ms"]),
+        ([(JOB, 200, 1400), (JOB, 1420, 1500), (JOB, 1530, 2800)], ["20 ms", "30 ms"]),
+        ([(JOB, 200, 1500), (JOB, 1502, 2800)], []),
+        ([(JOB, 200, 300), (JOB, 320, 2800)], []),
+        ([(JOB, 200, 1500), (OTHER, 1520, 1521), (JOB, 1521.1, 2800)], []),
+        ([(JOB, 200, 1500), (OTHER, 1500.1, 1501), (JOB, 1520, 2800)], []),
+    ],
+    ids=["one", "two", "short", "as a process comes", "before a new context", "after a context's last stay"],
+)
+def test_holes(stays, holes):
+    found = signs(recording(stays, [JOB_LISTED, OTHER_LISTED]), architecture=ADA)
+    assert found == [f"it has a hole of {length}" for length in holes]
+
+
+@pytest.mark.parametrize("name", recordings.NAMES)
+def test_a_monitor_sees_no_stall_in_a_real_recording(name):
+    assert stalled_seconds(recordings.frames(name)) == []
+
+
+@pytest.mark.parametrize(
+    ("traced", "observer"),
+    [(OTHER, {}), (HIDDEN_PID, {"root": False}), (7002, {"host": False})],
+    ids=["as root", "another user's", "in a PID namespace"],
+)
+def test_a_newcomers_long_first_stay_is_no_stall(traced, observer):
+    stays = [(JOB, 200, 1000), (traced, 1000.1, 5000), (JOB, 5000.1, None)]
+    holders = [(JOB, "compute", 150, None), (OTHER, "compute", 950, 5050)]
+    assert stalled_seconds(frames(recording(stays, holders, 8000, **observer))) == []
+
+
+def test_a_newcomer_that_is_slow_to_reach_the_engine_is_no_stall():
+    stays = [(JOB, 200, 2300), (OTHER, 2300.1, 2304), (JOB, 2304.1, None)]
+    holders = [(JOB, "compute", 150, None), (OTHER, "compute", 1400, None)]
+    assert stalled_seconds(frames(recording(stays, holders, 6000))) == []
+
+
+@pytest.mark.parametrize(("traced", "root"), [(OTHER, True), (HIDDEN_PID, False)])
+def test_a_holder_that_leaves_long_after_its_last_stay_is_no_stall(traced, root):
+    stays = [(JOB, 200, 1000), (traced, 1000.1, 1004), (JOB, 1004.1, None)]
+    holders = [(JOB, "compute", 150, None), (OTHER, "compute", 950, 25_000)]
+    assert stalled_seconds(frames(recording(stays, holders, 29_000, root=root))) == []
+
+
+@pytest.mark.parametrize("gone_ms", [1600, None])
+def test_a_monitor_reports_a_new_context_that_never_shows(gone_ms):
+    holders = [(JOB, "compute", 150, None), (OTHER, "compute", 1400, gone_ms)]
+    assert stalled_seconds(frames(recording([(JOB, 200, None)], holders, 6000))) == [2]
+
+
+def test_a_monitor_reports_a_process_that_is_gone_and_still_on_the_engine():
+    raw = recording([(JOB, 200, None)], [(JOB, "compute", 150, 2500)], 6000)
+    assert stalled_seconds(frames(raw)) == [2, 3, 4]
+
+
+def test_a_monitor_expects_no_end_of_the_first_resident():
+    raw = recording([], [(JOB, "compute", 0, 2500)], 6000)
+    raw["polls"] = recording([(JOB, 0, 2400)], [(JOB, "compute", 0, 2500)], 6000)["polls"]
+    assert stalled_seconds(frames(raw)) == []
+
+
+def test_a_monitor_expects_no_end_of_the_first_mps_client():
+    raw = recording([(JOB, 200, None)], [(JOB, "mps", 150, 2500), (OTHER, "mps", 1000, None)], 6000)
+    assert stalled_seconds(frames(raw)) == []
