@@ -47,7 +47,8 @@ def test_late_kernels_get_their_true_time(host):
     (spin,) = row.activity.kernels
     assert (spin.count, spin.duration_ns, spin.on_gpu_ns, spin.preemptions) == (2, 6750 * MS, 6050 * MS, 2)
     assert [(each.driver_pid, each.held_ns) for each in spin.preempted_by] == [(OTHER, 700 * MS)]
-    assert row.busy_low_ns == row.busy_ns == row.busy_high_ns == 6050 * MS
+    assert row.busy_ns == row.busy_high_ns == spin.on_gpu_high_ns == 6050 * MS
+    assert 6049 * MS < row.busy_low_ns == spin.on_gpu_low_ns < 6050 * MS  # a switch of unknown cost
 
 
 def test_a_copy_goes_on_while_its_process_is_switched_out():

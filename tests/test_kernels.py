@@ -1,17 +1,24 @@
 """Real recordings of kernels that timed themselves, and PyTorch traces beside their capture."""
 
 import gzip
+import heapq
 import json
 import struct
 from pathlib import Path
 
 import pytest
 
+from gpuwitness.analysis.session import Analysis
 from gpuwitness.analysis.usage import usage_by
+from gpuwitness.capture.reader import CaptureReader
+from gpuwitness.capture.writer import CaptureWriter
+from gpuwitness.evidence.activity import Activities, Activity, ActivityCoverage, Operation
+from gpuwitness.evidence.stream import Framer
 from gpuwitness.pipelines.read.period import Offset
 from gpuwitness.pipelines.read.report import report_of
+from gpuwitness.sources.kernels.refusals import Ending, of_process
 from gpuwitness.sources.kernels.sender import LEFT, Sender
-from gpuwitness.units import MS, SECOND, format_duration
+from gpuwitness.units import MS, SECOND, US, format_duration
 from gpuwitness.views import text
 from tests.recordings import rows
 
@@ -30,6 +37,7 @@ def test_a_kernel_agrees_with_its_own_count(names):
     assert kernel.duration_ns > 2 * TRUE_NS
     assert (kernel.on_gpu_ns, gpu.job.busy_ns) == pytest.approx((TRUE_NS, TRUE_NS), rel=0.01)
     assert gpu.job.busy_low_ns < TRUE_NS < gpu.job.busy_high_ns
+    assert kernel.on_gpu_low_ns < TRUE_NS < kernel.on_gpu_high_ns
     assert kernel.preemptions == SWITCHED_OUT
     assert [each.driver_pid for each in kernel.preempted_by] == [rival.driver_pid]
 
@@ -105,6 +113,30 @@ def test_the_estimate_stands_in_while_the_profiler_was_off(changed):
     (job,) = rows(report, "job")
     assert (job.kernel_count, job.busy_ns) == (2, pytest.approx(TRUE_NS, rel=0.01))
     assert [note.code for note in report.notes] == ["partly_profiled"]
+
+
+def test_work_before_the_jobs_profiler_took_over_counts_once(changed, tmp_path):
+    """A synthetic `--kernels` has the first kernel, and the trace has the others."""
+    with CaptureReader(CAPTURE) as capture:
+        frames = list(capture.frames())
+    analysis, document = Analysis.of(frames), json.loads(gzip.decompress(TRACE.read_bytes()))
+    first = next(event for event in document["traceEvents"] if event.get("cat") == "kernel")
+    start_ns = document["baseTimeNanoseconds"] + round(first["ts"] * US) - analysis.calendar.unix_ns(0)
+    kernel = Activity(Operation.KERNEL, start_ns, round(first["dur"] * US), first["name"])
+    records = Activities.pack(*analysis.devices, 985, [kernel]), of_process(985, Ending.GAVE_WAY, "")
+    source, writer = Framer("kernels"), CaptureWriter(tmp_path / "both.gpuw")
+    added = (
+        source.frame(frames[0].t_ns, [ActivityCoverage()]),
+        source.frame(start_ns + round(first["dur"] * US), records, last=True),
+    )
+    for frame in heapq.merge(frames, added, key=lambda frame: frame.t_ns):
+        writer.feed(frame)
+    writer.close()
+
+    report = report_of([writer.path, changed(cut_to(1, 4))])
+    (job,), (note,) = rows(report, "job"), report.notes
+    assert (job.kernel_count, job.busy_ns) == (4, pytest.approx(TRUE_NS, rel=0.01))
+    assert note.code == "partly_profiled" and "--kernels" not in note.remedy
 
 
 def test_a_period_cuts_the_trace_too():

@@ -138,8 +138,8 @@ NOTES = {
     ),
     "kernels_unavailable": ("Kernels of {who} went unrecorded: {cause}.", "{remedy}"),
     "partly_profiled": (
-        "Kernels are listed, and busy time is exact, only where the PyTorch profiler was on.",
-        "For the whole run, use gpuwitness run --kernels.",
+        "Kernels are listed, and busy time is exact, only where {profiler} was on.",
+        "{remedy}",
     ),
     "whole_graphs": (
         "CUDA graphs were recorded as a whole, so the kernels in them are not counted as kernels.",

@@ -100,7 +100,7 @@ class Analysis:
         self.finished = True
         for device in self.devices.values():
             self._publish(device.finish(self.continuity.end_ns, self._step_ns))
-        self.workloads.finish()
+        self.workloads.finish(self.devices)
 
     def forget(self, before_ns: int) -> None:
         """For monitors that run for days: drops processes and gaps that ended before then. Not with a job."""

@@ -19,9 +19,10 @@ class Preemptor(msgspec.Struct, kw_only=True):
 class KernelReport(msgspec.Struct, kw_only=True):
     """All launches of one kernel, or of one graph.
 
-    `duration_ns` includes the time for which they were switched out, and `on_gpu_ns` does not. The
-    context-switch trace did not cover `untraced_count` of them: those count in full, and if they are all,
-    the figures that need the trace are null.
+    `duration_ns` includes the time for which they were switched out, and `on_gpu_ns` is what they would
+    have taken without preemptions. That lies between `on_gpu_low_ns` and `on_gpu_high_ns`. The context-switch
+    trace did not cover `untraced_count` of them: those count in full, but not at all in the low bound. If
+    they are all, the figures that need the trace are null.
     """
 
     name: str | None
@@ -31,6 +32,8 @@ class KernelReport(msgspec.Struct, kw_only=True):
     longest_ns: int
     untraced_count: int
     on_gpu_ns: int | None = None
+    on_gpu_low_ns: int | None = None
+    on_gpu_high_ns: int | None = None
     preemptions: int | None = None
     preempted_by: list[Preemptor] | None = None
 

@@ -55,8 +55,11 @@ def _launches(title: str, kernels: list[KernelReport], width: int) -> Iterator[s
     rows = [["launches", "duration"], *([f"{k.count:,}", format_duration(k.duration_ns)] for k in shown)]
     if any(kernel.on_gpu_ns is not None for kernel in shown):
         cells = [["on GPU", "preempted"], *map(_true_time, shown)]
+        if any(map(bounds, shown)):
+            for row, text in zip(cells, ["bounds", *map(bounds, shown)], strict=True):
+                row.insert(1, text)
         rows = [row + more for row, more in zip(rows, cells, strict=True)]
-    header, *figures = table(rows, right=range(4))
+    header, *figures = table(rows, right=range(5))
     yield click.style(f"    {header}  {title}", dim=True)
     for line, kernel in zip(figures, shown, strict=True):
         name = printable(kernel.name or "(unnamed)").removeprefix("void ")
@@ -65,6 +68,14 @@ def _launches(title: str, kernels: list[KernelReport], width: int) -> Iterator[s
             yield f"    {'':{len(line)}}  preempted by {_preemptors(kernel.preempted_by)}"
     if (more := len(kernels) - len(shown)) > 0:
         yield f"    and {more:,} more, which --json lists"
+
+
+def bounds(kernel: KernelReport) -> str:
+    """Of its time on the GPU. Empty where they read the same."""
+    if kernel.on_gpu_low_ns is None or kernel.on_gpu_high_ns is None:
+        return ""
+    low, high = format_duration(kernel.on_gpu_low_ns), format_duration(kernel.on_gpu_high_ns)
+    return "" if low == high else f"{low} to {high}"
 
 
 def _true_time(kernel: KernelReport) -> list[str]:

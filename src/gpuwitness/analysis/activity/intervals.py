@@ -8,6 +8,8 @@ from gpuwitness.analysis.stays import Ints
 
 
 class Intervals(NamedTuple):
+    """Sorted, and without overlap."""
+
     start: Ints
     end: Ints
 
@@ -28,6 +30,12 @@ class Intervals(NamedTuple):
     def complement(self, start_ns: int, end_ns: int) -> "Intervals":
         """The holes, of a period that holds all of these."""
         return Intervals(np.append(start_ns, self.end), np.append(self.start, end_ns))
+
+    def sum_but_last(self, values: Ints, start: Ints, end: Ints) -> Ints:
+        """For each of the given intervals: the sum of `values` over those that it meets, but for the last."""
+        first, stop = self.end.searchsorted(start, "right"), self.start.searchsorted(end, "left")
+        sums = np.append(0, values.cumsum())
+        return sums[np.maximum(stop - 1, first)] - sums[first]
 
     def overlap(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         """For each of the given intervals: how much of it these cover, and how many of these it meets."""

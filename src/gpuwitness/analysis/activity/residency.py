@@ -5,9 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuwitness.analysis.activity.intervals import Intervals
+from gpuwitness.analysis.load.costs import NEAR_NS, UNKNOWN_COSTS
 from gpuwitness.analysis.roster import UNSEEN, Party
 from gpuwitness.analysis.stays import Flags, Ints
 from gpuwitness.analysis.totals import Step
+from gpuwitness.units import US
+
+_CLOCK_ERROR_NS = 100 * US
+"""Between a profiler's times and the trace's."""
 
 
 class Overlay(NamedTuple):
@@ -18,10 +23,15 @@ class Overlay(NamedTuple):
     held_ns: dict[Party, Ints]
     """0 where it is untraced."""
     stays: dict[Party, Ints]
+    clean: Flags
+    """It lies in a single stay."""
 
 
 class Residency:
+    """Each party's stays, and the latest that is known of the cost of a switch."""
+
     def __init__(self) -> None:
+        self.costs = UNKNOWN_COSTS
         self._stays: dict[Party, Intervals] = {}
 
     def add(self, step: Step) -> None:
@@ -41,13 +51,26 @@ class Residency:
 
     def overlay(self, start: Ints, end: Ints) -> Overlay:
         overlaps = {party: stays.overlap(start, end) for party, stays in self._stays.items()}
-        traced = np.zeros(len(start), bool)
-        for _, met in overlaps.values():
-            traced |= met > 0
+        stays = sum((met for _, met in overlaps.values()), np.zeros(len(start), np.int64))
+        traced = stays > 0
         if unseen := overlaps.pop(UNSEEN, None):
             traced &= unseen[1] == 0
+        # Work that seems to reach a little beyond its only stay ran all the same.
+        outside = end - start - sum(held_ns for held_ns, _ in overlaps.values())
+        clean = traced & (stays == 1) & (outside <= _CLOCK_ERROR_NS)
         return Overlay(
             ~traced,
-            {party: held_ns * traced for party, (held_ns, _) in overlaps.items()},
+            {party: (held + outside * clean * met) * traced for party, (held, met) in overlaps.items()},
             {party: met * traced for party, (_, met) in overlaps.items()},
+            clean,
         )
+
+    def saves(self, party: Party, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+        """For each interval: how often the end of a time slice preempted the party in it, and by how much
+        those stays outlasted the slice.
+        """
+        stays = self._stays[party]
+        beyond = stays.end - stays.start - self.costs.bare_slice_ns
+        timed = (beyond > -NEAR_NS) & (beyond <= self.costs.longest_save_ns)
+        count = stays.sum_but_last(timed.astype(np.int64), start, end)
+        return count, stays.sum_but_last(beyond * timed, start, end)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpuwitness.analysis.activity.preemption import Cost, Preemptions
 from gpuwitness.analysis.activity.workload import Sum, Tally, Workload
+from gpuwitness.analysis.load.costs import UNKNOWN_COSTS
 from gpuwitness.analysis.reasons import reason
 from gpuwitness.analysis.roles import lifetime
 from gpuwitness.analysis.roster import NOT_PROCESSES, RESIDENT, Party
@@ -24,6 +26,8 @@ _DIRECTIONS: dict[Operation, CopyDirection] = {
     Operation.COPY_PTOP: "PtoP",
     Operation.COPY: "unknown",
 }
+_Costs = dict[tuple[Operation, str], tuple[int, Cost]]
+"""For each kernel and graph, how often it was preempted and what that cost."""
 
 
 def workloads(scene: Scene) -> dict[Party, Workload]:
@@ -48,7 +52,8 @@ def with_activity(row: ProcessReport, scene: Scene, party: Party) -> ProcessRepo
     low_ns = busy.transfers_ns + own_ns
     # Work cannot run without the engine. If it seems to have, the trace knows the process by another pid.
     busy_ns = low_ns + busy.untraced_ns if own_ns else busy.in_flight_ns
-    least_ns, likely_ns, most_ns = _switching(own_ns, _own(busy.returns, scene, party), scene)
+    costs = _preemption_costs(workload, scene, party)
+    least_ns, likely_ns, most_ns = _switching(_own(busy.returns, scene, party), costs).capped(own_ns)
     off = _while_paused(scene, party)
     low_ns, high_ns = low_ns - most_ns + round(off.low_ns), busy_ns - least_ns + round(off.high_ns)
     busy_ns += round(off.busy_ns) - likely_ns
@@ -66,7 +71,7 @@ def with_activity(row: ProcessReport, scene: Scene, party: Party) -> ProcessRepo
         busy_high_ns=max(busy_ns, high_ns),
         kernel_count=kernels.count,
         kernel_ns=kernels.duration_ns,
-        activity=_activity(workload, scene, party),
+        activity=_activity(workload, costs, scene, party),
     )
 
 
@@ -82,11 +87,17 @@ def lost_records(scene: Scene, of_the_trace: int | None) -> int | None:
 
 
 def notes(analysis: Analysis) -> Iterator[Reason]:
-    for refusal in analysis.workloads.refusals:
-        who = "the job" if refusal.pid is None else f"pid {refusal.pid}"
-        yield reason("kernels_unavailable", who=who, cause=refusal.cause, remedy=refusal.remedy)
-    if analysis.workloads.pauses:
-        yield reason("partly_profiled")
+    refusals, profiled = analysis.workloads.refusals, analysis.workloads.pauses
+    for refusal in refusals:
+        if refusal.pid not in profiled:  # or its own trace was given, which is the remedy
+            who = "the job" if refusal.pid is None else f"pid {refusal.pid}"
+            yield reason("kernels_unavailable", who=who, cause=refusal.cause, remedy=refusal.remedy)
+    if profiled and refusals:  # only --kernels is ever refused, so it was given
+        remedy = "For the whole run, turn the job's own profiler off: CUPTI serves one client at a time."
+        yield reason("partly_profiled", profiler="a profiler", remedy=remedy)
+    elif profiled:
+        remedy = "For the whole run, use gpuwitness run --kernels."
+        yield reason("partly_profiled", profiler="the PyTorch profiler", remedy=remedy)
     for loss in analysis.workloads.losses:
         who = "any process" if loss.pid is None else f"pid {loss.pid}"
         yield reason("activities_lost", who=who, detail=loss.detail)
@@ -94,16 +105,27 @@ def notes(analysis: Analysis) -> Iterator[Reason]:
         yield reason("whole_graphs")
 
 
-def _switching(held_ns: int, preemptions: int, scene: Scene) -> tuple[int, int, int]:
-    """The part of its own stays that went on saving and restoring it: at least, likely, and at most."""
-    if (costs := scene.device.costs) is None:
-        return 0, 0, 0
-    least, likely, most = sorted((costs.least_ns, costs.entry_ns + costs.exit_ns, costs.most_ns))
-    return (
-        min(least * preemptions, held_ns),
-        min(likely * preemptions, held_ns),
-        min(most * preemptions, held_ns),
-    )
+def _preemption_costs(workload: Workload, scene: Scene, party: Party) -> _Costs:
+    own = {
+        key: Preemptions.join(
+            each for holder, each in tally.preemptions.items() if _is_own(holder, scene, party)
+        )
+        for key, tally in workload.tallies.items()
+    }
+    usual_save_ns, costs = Preemptions.join(own.values()).save_ns, scene.device.costs or UNKNOWN_COSTS
+    return {
+        key: (each.count, each.cost(workload.tallies[key].clean_us, usual_save_ns, costs))
+        for key, each in own.items()
+    }
+
+
+def _switching(preemptions: int, costs: _Costs) -> Cost:
+    """A process's, at its kernels' mean: those that run side by side are preempted together, and pay once."""
+    of_work = [each for (operation, _), each in costs.items() if operation is not Operation.GRAPH_SPAN]
+    if not (counted := sum(count for count, _ in of_work)):
+        return Cost()
+    sums = map(sum, zip(*(cost for _, cost in of_work), strict=True))
+    return Cost(*(sum_ns * preemptions // counted for sum_ns in sums))
 
 
 def _while_paused(scene: Scene, party: Party) -> Use:
@@ -136,13 +158,13 @@ def _own(amounts: Counter[Party], scene: Scene, party: Party) -> int:
     return sum(amount for holder, amount in amounts.items() if _is_own(holder, scene, party))
 
 
-def _activity(workload: Workload, scene: Scene, party: Party) -> ActivityReport:
+def _activity(workload: Workload, costs: _Costs, scene: Scene, party: Party) -> ActivityReport:
     sums, unix_ns = workload.sums, scene.analysis.calendar.unix_ns
     graphs, memsets = sums.get(Operation.GRAPH, Sum()), sums.get(Operation.MEMSET, Sum())
 
     def launches(*operations: Operation) -> list[KernelReport]:
         tallies = (each for each in workload.tallies.items() if each[0][0] in operations)
-        reports = (_kernel(*key, tally, scene, party) for key, tally in tallies)
+        reports = (_kernel(*key, tally, *costs[key], scene, party) for key, tally in tallies)
         return sorted(reports, key=lambda kernel: (-kernel.duration_ns, kernel.name or ""))
 
     return ActivityReport(
@@ -164,7 +186,9 @@ def _activity(workload: Workload, scene: Scene, party: Party) -> ActivityReport:
     )
 
 
-def _kernel(operation: Operation, name: str, tally: Tally, scene: Scene, party: Party) -> KernelReport:
+def _kernel(
+    operation: Operation, name: str, tally: Tally, preemptions: int, cost: Cost, scene: Scene, party: Party
+) -> KernelReport:
     kernel = KernelReport(
         name=name or None,
         kind="kernel" if operation is Operation.KERNEL else "graph",
@@ -174,8 +198,10 @@ def _kernel(operation: Operation, name: str, tally: Tally, scene: Scene, party: 
         untraced_count=tally.count,
     )
     if own_ns := _own(tally.held_ns, scene, party):
-        kernel.untraced_count, kernel.preemptions = tally.untraced_count, _own(tally.returns, scene, party)
-        kernel.on_gpu_ns = own_ns - _switching(own_ns, kernel.preemptions, scene)[1] + tally.untraced_ns
+        kernel.untraced_count, kernel.preemptions = tally.untraced_count, preemptions
+        least_ns, likely_ns, most_ns = cost.capped(own_ns)
+        kernel.on_gpu_ns = own_ns - likely_ns + tally.untraced_ns
+        kernel.on_gpu_low_ns, kernel.on_gpu_high_ns = own_ns - most_ns, own_ns - least_ns + tally.untraced_ns
         kernel.preempted_by = [
             _preemptor(holder, held_ns, scene)
             for holder, held_ns in tally.held_ns.most_common()

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpuwitness.analysis.activity.intervals import Intervals
-from gpuwitness.analysis.activity.residency import Residency
+from gpuwitness.analysis.activity.preemption import Preemptions
+from gpuwitness.analysis.activity.residency import Overlay, Residency
 from gpuwitness.analysis.roster import Party
 from gpuwitness.analysis.stays import Flags, Ints
 from gpuwitness.evidence.activity import Activities, Operation
-from gpuwitness.units import FOREVER
+from gpuwitness.units import FOREVER, US
 
 _START, _END, _OPERATION, _NAME, _COUNTS = range(5)
 _NOT_WORK_OF_THE_GPU = Operation.COPY_HTOH, Operation.GRAPH_SPAN
@@ -22,6 +23,8 @@ _NOT_WORK_OF_THE_GPU = Operation.COPY_HTOH, Operation.GRAPH_SPAN
 
 @dataclass
 class Sum:
+    """The activities of one kind."""
+
     count: int = 0
     duration_ns: int = 0
     size_bytes: int | None = 0
@@ -37,8 +40,10 @@ class Tally:
     untraced_count: int = 0
     untraced_ns: int = 0
     held_ns: Counter[Party] = field(default_factory=Counter)
-    returns: Counter[Party] = field(default_factory=Counter)
-    """How often a party got the engine again within one launch."""
+    preemptions: dict[Party, Preemptions] = field(default_factory=lambda: defaultdict(Preemptions))
+    """Of the launches within which a party got the engine again."""
+    clean_us: set[int] = field(default_factory=set)
+    """The durations of those that lay in a single stay."""
 
 
 @dataclass
@@ -130,6 +135,10 @@ class Workload:
         busy.untraced_ns += int((computing.end - computing.start)[overlay.untraced].sum())
         busy.held_ns.update({party: int(held_ns.sum()) for party, held_ns in overlay.held_ns.items()})
         busy.returns.update({party: int((met - 1).clip(0).sum()) for party, met in overlay.stays.items()})
+        if computing.start[:1].tolist() == [self._settled_ns]:
+            # This work was already in flight, so its first stay is a return too, unless that was under way.
+            at_the_cut = residency.overlay(computing.start[:1], computing.start[:1] + 1).stays
+            busy.returns.update(p for p, met in overlay.stays.items() if met[0] and not at_the_cut[p][0])
         self._settled_ns = span[1]
 
     def _add_launches(self, operation: Operation, rows: Ints, residency: Residency) -> None:
@@ -149,7 +158,31 @@ class Workload:
             tally.untraced_count += untraced
             tally.untraced_ns += untraced_ns
         for party, held in overlay.held_ns.items():
-            sums = np.add.reduceat([held, np.maximum(overlay.stays[party] - 1, 0)], firsts, axis=1)
-            for tally, (held_ns, returns) in zip(tallies, sums.T.tolist(), strict=True):
+            for tally, held_ns in zip(tallies, np.add.reduceat(held, firsts).tolist(), strict=True):
                 tally.held_ns[party] += held_ns
-                tally.returns[party] += returns
+        self._add_preemptions(dict(zip(numbers.tolist(), tallies, strict=True)), rows, overlay, residency)
+
+    def _add_preemptions(
+        self, tallies: dict[int, Tally], rows: Ints, overlay: Overlay, residency: Residency
+    ) -> None:
+        """`tallies` are by the number of their name."""
+        start, end, names = rows[_START], rows[_END], rows[_NAME]
+        from_ns, to_ns = self._period
+        whole = overlay.clean & (start > from_ns) & (end < to_ns)
+        for key in np.unique(_microseconds((end - start)[whole]) * len(self._names) + names[whole]).tolist():
+            duration_us, name = divmod(key, len(self._names))
+            tallies[name].clean_us.add(duration_us)
+        for party, stays in overlay.stays.items():
+            if len(at := np.flatnonzero(stays > 1)):
+                held_us = _microseconds(overlay.held_ns[party][at])
+                columns = [names[at], held_us, stays[at] - 1, *residency.saves(party, start[at], end[at])]
+                for name, launch_us, times, timed, saving_ns in np.array(columns).T.tolist():
+                    preemptions = tallies[name].preemptions[party]
+                    preemptions.launches[launch_us, times] += 1
+                    preemptions.timed += timed
+                    preemptions.saving_ns += saving_ns
+
+
+def _microseconds(duration_ns: Ints) -> Ints:
+    """Rounded, so that a long run has few different values to keep."""
+    return (duration_ns + US // 2) // US

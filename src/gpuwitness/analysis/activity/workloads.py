@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from gpuwitness.analysis.activity.residency import Residency
 from gpuwitness.analysis.activity.workload import Workload
 from gpuwitness.analysis.device import Device
+from gpuwitness.analysis.load.costs import UNKNOWN_COSTS
 from gpuwitness.analysis.roster import Party, Roster
 from gpuwitness.analysis.totals import Step, Totals
 from gpuwitness.evidence.activity import (
@@ -25,6 +26,8 @@ NOBODY_NAMED = Party(None)
 
 
 class Workloads:
+    """Every process's recorded work on every GPU, and what is missing from it."""
+
     def __init__(self, roster: Roster) -> None:
         self.gpus: dict[str, dict[Party, Workload]] = defaultdict(dict)
         self.losses: list[ActivityLoss] = []
@@ -47,6 +50,11 @@ class Workloads:
                 self.losses.append(record)
             case ActivitiesUnavailable():
                 self.refusals.append(record)
+                if record.pid in self.pauses:  # up to here --kernels recorded its work, which must count once
+                    self.pauses[record.pid] = [
+                        Totals(max(pause.from_ns, frame.t_ns), pause.to_ns)
+                        for pause in self.pauses[record.pid]
+                    ]
             case ActivityPause():
                 period = max(record.start_ns, totals.from_ns), min(record.end_ns, totals.to_ns)
                 self.pauses[record.pid].append(Totals(*period))
@@ -70,16 +78,17 @@ class Workloads:
         for uuid, device in devices.items() if self._delivered_ns else ():
             until_ns = min(device.settled_ns, *self._delivered_ns.values())
             if until_ns > self._settled_ns.get(uuid, -FOREVER):
-                self._settle(uuid, until_ns)
+                self._settle(uuid, until_ns, device)
 
-    def finish(self) -> None:
+    def finish(self, devices: Mapping[str, Device]) -> None:
         if any(t_ns < FOREVER for t_ns in self._delivered_ns.values()):
             self.losses.append(ActivityLoss(None, None, "Their source broke off."))
         for uuid in self.gpus:
-            self._settle(uuid, FOREVER)
+            self._settle(uuid, FOREVER, devices.get(uuid))
 
-    def _settle(self, uuid: str, until_ns: int) -> None:
+    def _settle(self, uuid: str, until_ns: int, device: Device | None) -> None:
         residency, workloads = self._residencies[uuid], self.gpus.get(uuid, {}).values()
+        residency.costs = (device and device.costs) or UNKNOWN_COSTS
         for workload in workloads:
             workload.settle(until_ns, residency)
         residency.forget(min([until_ns, *(workload.earliest_pending_ns for workload in workloads)]))

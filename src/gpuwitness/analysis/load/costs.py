@@ -1,6 +1,6 @@
 """The time slice and the cost of a switch: measured by `selftest`, or else learnt from the trace."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,14 +19,19 @@ _H200 = Calibration(slice_ns=2168 * US, entry_ns=62 * US, exit_ns=13 * US)
 _H200_HAND_OVER_NS = 80 * US
 _LONGEST_HAND_OVER_NS = 400 * US
 """After a longer time between two stays, the engine was empty."""
-_DEAREST_EXIT = 3
-"""Times the usual cost. A kernel that fills the GPU has more to save than the self-test's."""
+DEAREST_EXIT = 3
+"""The most that a preemption adds to a switch, as a multiple of the time to leave the engine: the same
+state has to be restored, and the caches are cold."""
+_H200_LONGEST_SAVE_NS = 60 * US
+"""For the registers and shared memory of a kernel that fills the GPU. PyTorch's have taken 14 to 52 µs."""
 _ENOUGH = 4
 """One stay may be a fluke, or span a correction of the clock."""
 
 
 @dataclass(frozen=True)
 class Costs:
+    """How one GPU switches. Entry and exit are those of a kernel with next to no state to save."""
+
     slice_ns: int
     hand_over_ns: int
     """From the end of one stay to the start of the next."""
@@ -35,6 +40,12 @@ class Costs:
     least_ns: int
     """The least that a stay can lose to switching."""
     most_ns: int
+    bare_slice_ns: int
+    """A stay that is cut off with no state to save. `slice_ns` may be learnt from stays that had some."""
+
+    @property
+    def longest_save_ns(self) -> int:
+        return round(max(self.hand_over_ns / _H200_HAND_OVER_NS, 1) * _H200_LONGEST_SAVE_NS)
 
 
 def calibration_of(gpu: Gpu, outcome: SelftestOutcome | None) -> Calibration | None:
@@ -57,15 +68,17 @@ class CostFinder:
         slice_ns = self._slice_ns(stays, duration, slots, (measured or _H200).slice_ns)
         if measured:
             entry_ns, exit_ns = measured.entry_ns, measured.exit_ns
-            least_ns, most_ns = max(entry_ns - NEAR_NS, 0), entry_ns + _DEAREST_EXIT * exit_ns + NEAR_NS
-            return Costs(slice_ns, self._hand_over_ns, entry_ns, exit_ns, least_ns, most_ns)
+            least_ns, most_ns = max(entry_ns - NEAR_NS, 0), entry_ns + DEAREST_EXIT * exit_ns + NEAR_NS
+            return Costs(
+                slice_ns, self._hand_over_ns, entry_ns, exit_ns, least_ns, most_ns, measured.slice_ns
+            )
 
         # Other users' times are blurred, and a stay of no length stands for a missing record.
         if len(exact := duration[(stays.context > 0) & (duration > 0)]) >= _ENOUGH:
             self._shortest_stay_ns = min(self._shortest_stay_ns, _ranked(exact, 1))
-        return self._guess(slice_ns)
+        return self.guess(slice_ns)
 
-    def _guess(self, slice_ns: int) -> Costs:
+    def guess(self, slice_ns: int = _H200.slice_ns) -> Costs:
         """A GPU that hands over slowly is taken to enter and exit slowly too, and no stay is shorter than
         its entry. The bounds allow for any entry from none to twice the guess.
         """
@@ -78,7 +91,8 @@ class CostFinder:
             exit_ns=round(pace * _H200.exit_ns),
             least_ns=0,
             most_ns=min(round(slowest * _H200.entry_ns), self._shortest_stay_ns + NEAR_NS)
-            + round(max(pace, 1) * _DEAREST_EXIT * _H200.exit_ns),
+            + round(max(pace, 1) * DEAREST_EXIT * _H200.exit_ns),
+            bare_slice_ns=_H200.slice_ns,
         )
 
     def _slice_ns(self, stays: Stays, duration: Ints, slots: Slots, expected_ns: int) -> int:
@@ -90,6 +104,10 @@ class CostFinder:
             found_ns = _shortest_if_common(cut_off) or _equal_turns_ns(duration, slots, expected_ns)
             self._found_slice_ns = found_ns or self._found_slice_ns
         return self._found_slice_ns or expected_ns
+
+
+UNKNOWN_COSTS = replace(CostFinder().guess(), entry_ns=0, exit_ns=0)
+"""With no calibration and too few switches to go by, only the bounds allow for any."""
 
 
 def _equal_turns_ns(duration: Ints, slots: Slots, expected_ns: int) -> int | None:

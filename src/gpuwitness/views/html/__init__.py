@@ -17,7 +17,7 @@ from gpuwitness import __version__
 from gpuwitness.report import Report
 from gpuwitness.report.lanes import Timeline
 from gpuwitness.units import SECOND, format_bytes, format_duration
-from gpuwitness.views import text
+from gpuwitness.views import activity, text
 from gpuwitness.views.html import charts, plot
 from gpuwitness.views.terminal import printable, shorten
 
@@ -55,6 +55,7 @@ def _template() -> jinja2.Template:
         finalize=_shown,
     )
     environment.filters.update(
+        bounds=activity.bounds,
         busy=text.busy,
         command=lambda words: shorten(shlex.join(words), 200),
         count=lambda count: None if count is None else f"{count:,}",
