@@ -23,7 +23,7 @@ DEAREST_EXIT = 3
 """The most that a preemption adds to a switch, as a multiple of the time to leave the engine: the same
 state has to be restored, and the caches are cold."""
 _H200_LONGEST_SAVE_NS = 60 * US
-"""For the registers and shared memory of a kernel that fills the GPU. PyTorch's have taken 14 to 52 µs."""
+"""For the registers and shared memory of a kernel that fills the GPU. PyTorch's have taken up to 51 µs."""
 _ENOUGH = 4
 """One stay may be a fluke, or span a correction of the clock."""
 
