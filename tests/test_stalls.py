@@ -2,15 +2,17 @@
 
 import pytest
 
+from gpuwitness.analysis.liveness import Liveness
+from gpuwitness.analysis.roster import UNSEEN, Party
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.analysis.session import Analysis
 from gpuwitness.analysis.stalls import stalls
 from gpuwitness.evidence.engine import HIDDEN_PID
 from gpuwitness.monitor.feeds import snapshots_of
 from gpuwitness.monitor.intervals import Intervals
-from gpuwitness.units import SECOND
+from gpuwitness.units import MS, SECOND, format_duration
 from tests import recordings
-from tests.synthetic import JOB, OTHER, frames, recording
+from tests.synthetic import JOB, OTHER, frames, job_task, recording
 
 ADA = 0x190
 """It can lose records without a sign."""
@@ -33,16 +35,39 @@ def test_a_whole_trace_shows_no_sign():
     assert signs(recording([(JOB, 200, 2800)], [JOB_LISTED, OTHER_LISTED])) == []
 
 
+def with_load_of_other(stays, kind="compute", **observer):
+    """The samples have it on the engine from 1 to 2 s, whatever the trace says."""
+    holders = [JOB_LISTED, (OTHER, kind, 0, None)]
+    sampled = recording([(JOB, 200, 1000), (OTHER, 1000, 2000), (JOB, 2000, 2800)], holders)
+    return recording(stays, holders, **observer) | {"polls": sampled["polls"]}
+
+
 def test_load_of_a_process_that_is_off_the_engine():
-    holders = [JOB_LISTED, OTHER_LISTED]
-    raw = recording([(JOB, 200, 2800)], holders)
-    raw["polls"] = recording([(JOB, 200, 1000), (OTHER, 1000, 2000), (JOB, 2000, 2800)], holders)["polls"]
+    raw = with_load_of_other([(JOB, 200, 2800)])
     assert signs(raw) == ["the driver sampled load for pid 200, which it does not show"]
 
 
-def test_new_context_that_never_shows():
-    raw = recording([(JOB, 200, 2800)], [JOB_LISTED, (OTHER, "compute", 1000, None)])
+def test_load_of_a_process_that_the_trace_knows_by_another_pid_is_no_sign():
+    hidden = [(JOB, 200, 1000), (HIDDEN_PID, 1000.1, 2000), (JOB, 2000.1, 2800)]
+    assert signs(with_load_of_other(hidden, root=False)) == []
+    assert signs(with_load_of_other([(JOB, 200, 2800)], "mps")) == []
+
+
+def test_load_while_records_are_known_to_be_missing_is_no_sign():
+    liveness, job, other = Liveness("gpu"), Party(JOB), Party(OTHER)
+    for on_engine in {job, UNSEEN}, {job, other}, {job}:
+        liveness.compare(other, on_engine, SECOND)
+    assert list(liveness.disagreements) == [(other, {job})]
+
+
+@pytest.mark.parametrize("listed_ms", [1000, 2300], ids=["early", "shortly before the end"])
+def test_new_context_that_never_shows(listed_ms):
+    raw = recording([(JOB, 200, 2800)], [JOB_LISTED, (OTHER, "compute", listed_ms, None)])
     assert signs(raw) == ["pid 200 created a context, which it does not show"]
+
+
+def test_new_context_that_has_had_no_time_to_show_is_no_sign():
+    assert signs(recording([(JOB, 200, 2800)], [JOB_LISTED, (OTHER, "compute", 2900, None)])) == []
 
 
 def test_first_resident_that_came_after_the_trace_began():
@@ -55,6 +80,24 @@ def test_first_resident_that_came_after_the_trace_began():
 def test_last_record_is_the_start_of_a_process_that_is_gone():
     raw = recording([(JOB, 200, None)], [JOB_LISTED])
     assert signs(raw) == ["it still has pid 100 on the engine after that was gone"]
+
+
+def test_last_record_is_the_start_of_a_process_that_was_never_listed_and_has_exited():
+    raw = recording([(JOB, 200, None)], [])
+    found = signs(raw, tasks={JOB: lambda ms: job_task() if ms < 1500 else None})
+    assert found == ["it still has pid 100 on the engine after that was gone"]
+
+
+def test_last_record_that_fits_its_owner_is_no_sign():
+    assert signs(recording([(OTHER, 200, None)], [OTHER_LISTED])) == []
+    assert signs(recording([(JOB, 200, 1000)], [])) == []
+
+
+def test_a_process_with_much_memory_takes_longer_to_go():
+    raw = recording([(JOB, 200, 1000)], [JOB_LISTED])
+    for holder in (holder for poll in raw["polls"] for holder in poll["compute"]):
+        holder[1] = 40 << 30
+    assert signs(raw) == []
 
 
 def test_last_record_is_the_end_of_a_process_that_stays():
@@ -77,6 +120,18 @@ def test_last_record_is_the_end_of_a_process_that_stays():
 def test_holes(stays, holes):
     found = signs(recording(stays, [JOB_LISTED, OTHER_LISTED]), architecture=ADA)
     assert found == [f"it has a hole of {length}" for length in holes]
+
+
+@pytest.mark.parametrize("length_ms", [20, 2000])
+def test_hole_long_after_the_last_switch_and_the_last_newcomer(length_ms):
+    raw = recording([(OTHER, 200, 4500), (OTHER, 4500 + length_ms, None)], [OTHER_LISTED], 8000)
+    assert signs(raw, architecture=ADA) == [f"it has a hole of {format_duration(length_ms * MS)}"]
+
+
+def test_hole_in_the_step_in_which_its_context_first_shows():
+    stays = [(OTHER, 4300, 4310), (OTHER, 4330, None)]
+    raw = recording(stays, [OTHER_LISTED], 8000)
+    assert signs(raw, architecture=ADA) == ["it has a hole of 20 ms"]
 
 
 @pytest.mark.parametrize("name", recordings.NAMES)
@@ -112,6 +167,21 @@ def test_a_holder_that_leaves_long_after_its_last_stay_is_no_stall(traced, root)
 def test_a_monitor_reports_a_new_context_that_never_shows(gone_ms):
     holders = [(JOB, "compute", 150, None), (OTHER, "compute", 1400, gone_ms)]
     assert stalled_seconds(frames(recording([(JOB, 200, None)], holders, 6000))) == [2]
+
+
+@pytest.mark.parametrize(
+    ("stays", "root"),
+    [([(JOB, 200, 1500), (JOB, 1500.1, None)], True), ([(JOB, 200, 300), (HIDDEN_PID, 300.1, None)], False)],
+    ids=["of another process", "from before it came"],
+)
+def test_a_stay_under_way_does_not_stand_for_just_any_newcomer(stays, root):
+    holders = [(JOB, "compute", 150, None), (OTHER, "compute", 1400, None)]
+    assert stalled_seconds(frames(recording(stays, holders, 6000, root=root))) == [2]
+
+
+def test_a_monitor_waits_for_a_process_that_is_going():
+    raw = recording([(JOB, 200, 1500)], [(JOB, "compute", 150, 2400)], 6000)
+    assert stalled_seconds(frames(raw)) == []
 
 
 def test_a_monitor_reports_a_process_that_is_gone_and_still_on_the_engine():
