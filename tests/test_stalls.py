@@ -1,12 +1,14 @@
 """Each sign of a dead trace by itself, and traces that are alive. All but the recordings are synthetic."""
 
 import pytest
+from msgspec.structs import replace
 
 from gpuwitness.analysis.liveness import Liveness
 from gpuwitness.analysis.roster import UNSEEN, Party
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.analysis.session import Analysis
 from gpuwitness.analysis.stalls import stalls
+from gpuwitness.evidence.coverage import Coverage
 from gpuwitness.evidence.engine import HIDDEN_PID
 from gpuwitness.monitor.feeds import snapshots_of
 from gpuwitness.monitor.intervals import Intervals
@@ -20,7 +22,11 @@ JOB_LISTED, OTHER_LISTED = (JOB, "compute", 150, 2850), (OTHER, "compute", 0, No
 
 
 def signs(raw, **world):
-    analysis = Analysis.of(frames(raw, **world))
+    return signs_in(frames(raw, **world))
+
+
+def signs_in(stream):
+    analysis = Analysis.of(stream)
     (device,) = analysis.devices.values()
     return [gap.detail for gap in stalls(Scene(analysis, device))]
 
@@ -98,6 +104,14 @@ def test_a_process_with_much_memory_takes_longer_to_go():
     for holder in (holder for poll in raw["polls"] for holder in poll["compute"]):
         holder[1] = 40 << 30
     assert signs(raw) == []
+
+
+def test_where_idle_contexts_leave_by_themselves_the_last_record_may_be_an_end():
+    def evicting(record):
+        return replace(record, evicts_idle=True) if isinstance(record, Coverage) else record
+
+    stream = frames(recording([(JOB, 200, 1000)], [JOB_LISTED]))
+    assert signs_in(replace(frame, records=list(map(evicting, frame.records))) for frame in stream) == []
 
 
 def test_last_record_is_the_end_of_a_process_that_stays():
@@ -187,6 +201,11 @@ def test_a_monitor_waits_for_a_process_that_is_going():
 def test_a_monitor_reports_a_process_that_is_gone_and_still_on_the_engine():
     raw = recording([(JOB, 200, None)], [(JOB, "compute", 150, 2500)], 6000)
     assert stalled_seconds(frames(raw)) == [2, 3, 4]
+
+
+def test_a_stay_that_began_after_its_process_left_the_list_is_no_stall():
+    raw = recording([(JOB, 200, 1450), (JOB, 2000, None)], [(JOB, "compute", 150, 1500)], 6000)
+    assert stalled_seconds(frames(raw)) == []
 
 
 def test_a_monitor_expects_no_end_of_the_first_resident():
