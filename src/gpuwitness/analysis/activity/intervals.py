@@ -35,7 +35,8 @@ class Intervals(NamedTuple):
         """For each of the given intervals: the sum of `values` over those that it meets, but for the last."""
         first, stop = self.end.searchsorted(start, "right"), self.start.searchsorted(end, "left")
         sums = np.append(0, values.cumsum())
-        return sums[np.maximum(stop - 1, first)] - sums[first]
+        between: Ints = sums[np.maximum(stop - 1, first)] - sums[first]
+        return between
 
     def overlap(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         """For each of the given intervals: how much of it these cover, and how many of these it meets."""

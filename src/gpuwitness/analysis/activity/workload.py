@@ -71,7 +71,9 @@ class Workload:
         self._period = from_ns, to_ns
         self._names: dict[str, int] = {}
         self._pending: list[Ints] = []
-        self._settled_ns = -FOREVER
+        self._settled_ns = self._computing_until_ns = -FOREVER
+        self._holders: set[Party] = set()
+        """Who held the engine during the latest unbroken work."""
 
     @property
     def earliest_pending_ns(self) -> int:
@@ -134,12 +136,22 @@ class Workload:
         busy.transfers_ns += transfers.length_ns
         busy.untraced_ns += int((computing.end - computing.start)[overlay.untraced].sum())
         busy.held_ns.update({party: int(held_ns.sum()) for party, held_ns in overlay.held_ns.items()})
-        busy.returns.update({party: int((met - 1).clip(0).sum()) for party, met in overlay.stays.items()})
-        if computing.start[:1].tolist() == [self._settled_ns]:
-            # This work was already in flight, so its first stay is a return too, unless that was under way.
-            at_the_cut = residency.overlay(computing.start[:1], computing.start[:1] + 1).stays
-            busy.returns.update(p for p, met in overlay.stays.items() if met[0] and not at_the_cut[p][0])
+        self._add_returns(computing, overlay, residency)
         self._settled_ns = span[1]
+
+    def _add_returns(self, computing: Intervals, overlay: Overlay, residency: Residency) -> None:
+        """Every stay but the first within unbroken work, which may go on from the last settling."""
+        returns, cut = self.busy.returns, computing.start[:1]
+        returns.update({party: int((met - 1).clip(0).sum()) for party, met in overlay.stays.items()})
+        earlier = self._holders if cut.tolist() == [self._computing_until_ns] else set()
+        if earlier:
+            across = residency.overlay(cut, cut).stays
+            again = earlier & overlay.stays.keys()
+            returns.update(party for party in again if overlay.stays[party][0] and not across[party][0])
+        if len(cut):
+            self._holders = {party for party, met in overlay.stays.items() if met[-1]}
+            self._holders |= earlier if len(computing.start) == 1 else set()
+            self._computing_until_ns = int(computing.end[-1])
 
     def _add_launches(self, operation: Operation, rows: Ints, residency: Residency) -> None:
         rows = rows[:, rows[_NAME].argsort(kind="stable")]
