@@ -37,7 +37,7 @@ LIST = FOLDER / "public.txt"
 RECORDS = {each.tag: each for each in types.type_info(stream.AnyRecord).types}
 
 _FAILURES = ("report", "report absent", "run --absent -- true", "run -- /", "run -- ./absent")
-_WORDED_IN_PLACE = re.compile(r'\b(?:(?:Reason|Caveat|Finding|finding)\(\s*|CoverageGap\(.*, )"(\w+)"')
+_WORDED_IN_PLACE = re.compile(r'\b(?:(?:Reason|Caveat|[Ff]inding|Symptom)\(\s*|CoverageGap\(.*, )"(\w+)"')
 
 
 def listed():

@@ -1,8 +1,12 @@
+import textwrap
+
 import pytest
 from msgspec.structs import replace
 
 from gpuwitness.doctor import bundle
 from gpuwitness.doctor.checks import diagnose
+from gpuwitness.doctor.explain import explain
+from gpuwitness.doctor.formats import decode
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.coverage import Unavailable
 from tests.doctor import machines
@@ -35,13 +39,29 @@ def test_no_name_is_left():
 @pytest.mark.parametrize("name", ["ada", "nvidia", "ok", "coverage"])
 def test_a_bundle_gives_the_same_diagnosis(make, name):
     readings = make().readings()
-    assert diagnose(bundle.unpack(bundle.pack(readings, {name}).decode())) == diagnose(readings)
+    assert explain(bundle.pack(readings, {name}).decode()) == diagnose(readings)
 
 
 def test_other_text_is_not_a_bundle_and_a_bad_one_says_why():
     whole = bundle.pack(machines.linux().readings(), ()).decode()
-    assert bundle.unpack('{"schema": 1}') is None
+    assert bundle.extract('{"schema": 1}') == (None, '{"schema": 1}')
     with pytest.raises(GpuwitnessError, match="damaged"):
-        bundle.unpack(whole[:200])
+        bundle.extract(whole[:200])
     with pytest.raises(GpuwitnessError, match="format 2; upgrade"):
-        bundle.unpack(whole.replace(": 1,", ": 2,", 1))
+        bundle.extract(whole.replace(": 1,", ": 2,", 1))
+    with pytest.raises(GpuwitnessError, match="2 bundles"):
+        bundle.extract(whole + whole)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("quote", ["", "> ", "    "])
+def test_a_bundle_in_a_bug_report(quote, encoding):
+    machine = machines.wsl()
+    machine.programs["wsl.exe --list"] = (1, "没有已安装的分发版", "")
+    readings = machine.readings()
+    fenced = f"It fails {{always}}:\n```json\n{bundle.pack(readings, ()).decode()}```\nThanks!\n"
+    report = textwrap.indent(fenced, quote)
+    assert explain(decode(report.encode(encoding))) == diagnose(readings)
+    error, *others = explain(report + "Error 34: CUDA driver is a stub library").findings
+    assert "stub" in error.message
+    assert others == diagnose(readings).findings

@@ -129,7 +129,7 @@ def test_page_faults_need_a_driver_that_we_know(machine, driver):
 
 def test_a_half_upgraded_driver(machine):
     machine.programs["nvidia-smi"] = (18, "Failed to initialize NVML: Driver/library version mismatch\n", "")
-    assert machine.finding("nvidia_smi").remedy == "Reboot."
+    assert machine.finding("nvidia_smi").remedy.startswith("Reboot.")
 
 
 def test_a_container_without_the_utility_libraries(machine):

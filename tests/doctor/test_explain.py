@@ -1,11 +1,14 @@
 """Pasted errors. These lines are synthetic, around the tools' own words."""
 
+import json
 import textwrap
+from pathlib import Path
 
 import pytest
 
+from gpuwitness.doctor import formats, known_errors
 from gpuwitness.doctor.explain import explain
-from tests.doctor.machines import advice
+from tests.doctor.machines import advice, linux, smi_table
 
 ERRORS = {
     "Error: get_elf_image(0): Failed to read the ELF image handle 1 relocated 1": "wsl --update",
@@ -50,6 +53,13 @@ def test_ldconfigs_warning_is_harmless():
         "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors",
         "bash: ./arm-program: cannot execute binary file: Exec format error",
         "Linux node 5.4.0-150-generic\nKernel version: 5.4.0",
+        "RuntimeError: CUDA error: invalid device function",
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
+        "CUDA error 2: out of memory",
+        "curl: (35) unknown error; system initialization error 802",
+        "==PROF== Connected to process 7 (/app)\n==PROF== Disconnected from process 7",
+        "0, 31, [N/A], [N/A]",
+        "If you see CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, refer to the manual",
     ],
 )
 def test_other_text_gets_no_advice(text):
@@ -58,4 +68,108 @@ def test_other_text_gets_no_advice(text):
 
 def test_a_number_too_long_for_a_pid_is_none():
     table = f"NVIDIA-SMI 550.1  Driver Version: 552.22\n|  0  N/A  N/A  {'9' * 5000}  C  /python  N/A  |"
-    assert any("0 processes" in each.message for each in explain(table).findings)
+    assert formats.smi(table).pids is None
+
+
+PASTES = {
+    "cuda-802": ("cuda", "enable --now nvidia-fabricmanager"),
+    "cuda-busy": ("cuda", "--compute-mode=DEFAULT"),
+    "cuda-insufficient": ("cuda", "Update the driver"),
+    "cupti-invalid-device-full": ("profiler", "newer CUPTI"),
+    "cupti-not-initialized": ("profiler", "Update the driver"),
+    "docker-driver-error": ("container", "persistence mode"),
+    "docker-load-library": ("container", "Docker Engine"),
+    "docker-no-driver": ("container", "nvidia-ctk runtime configure"),
+    "docker-wsl-no-adapters": ("container", "driver on Windows"),
+    "dxg-dmesg": ("adapters", "None is needed"),
+    "ncu-dcgm": ("ncu", "dcgmi profile --pause"),
+    "ncu-unknown": ("ncu", "ncu of the CUDA version"),
+    "nsys-nix": ("nsys", "/opt/nvidia/nsight-systems"),
+    "sanitizer-injection": ("sanitizer", "--injection-path"),
+    "smi-err": ("nvidia_smi", "remove any Linux driver"),
+    "smi-no-devices": ("nvidia_smi", "dmesg"),
+    "torch-no-driver": ("cuda_library", "--gpus all"),
+    "torch-no-gpus": ("cuda_library", "CUDA_VISIBLE_DEVICES"),
+}
+FORMS = {
+    "plain": str.encode,
+    "log": lambda text: textwrap.indent(text, "2026-03-01T14:01:00.1Z [rank0]: ").encode(),
+    "quoted": lambda text: textwrap.indent(text, "> ").encode(),
+    "coloured": lambda text: text.replace(" ", "\x1b[0m \x1b[1;31m").encode(),
+    "json": lambda text: json.dumps({"log": text}).encode(),
+    "markdown": lambda text: text.replace("_", "\\_").replace(" ", "\xa0").encode(),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "code page": lambda text: f"Échec :\n{text}".encode("cp1252"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", PASTES)
+def test_a_paste_gets_one_cause_and_its_fix(name, form):
+    text = (Path(__file__).parents[1] / "data" / "errors" / f"{name}.txt").read_text()
+    (found,) = explain(formats.decode(FORMS[form](text))).findings
+    check, words = PASTES[name]
+    assert (found.check, found.status) == (check, "note" if name == "dxg-dmesg" else "failed")
+    assert words in advice(found)
+
+
+def test_no_phrase_is_taken_for_another_error():
+    for error in known_errors.ERRORS:
+        for phrase in error.phrases:
+            found = [each.message for each in known_errors.recognise(phrase.replace("...", "some words"))]
+            assert found == [error.message], phrase
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("No devices were found\nNVRM: GPU 0000:01:00.0: RmInitAdapter failed!", "could not start the GPU"),
+        ("nvidia-container-cli: initialization error: nvml error: driver not loaded: unknown", "no driver"),
+        (
+            "==ERROR== ERR_NVGPUCTRPERM - no permission\n==WARNING== No kernels were profiled.",
+            "administrators",
+        ),
+        ("CUPTI initialization failed\nIf you see CUPTI_ERROR_INSUFFICIENT_PRIVILEGES", "without an exact"),
+    ],
+)
+def test_only_the_most_exact_cause_is_given(text, words):
+    (found,) = explain(text).findings
+    assert words in found.message
+
+
+def test_errors_that_do_not_explain_each_other_are_all_given():
+    text = "cuInit returned 802\n========= Unable to find injection library libsanitizer-collection.so"
+    assert [each.check for each in explain(text).findings] == ["cuda", "sanitizer"]
+
+
+@pytest.mark.parametrize("prefix", ["", "Mar 01 14:01:00 node job[77]: ", "trainer-1  | ", "#8 0.412 "])
+@pytest.mark.parametrize(
+    ("row", "count"),
+    [
+        ("|  0  N/A  N/A  23  C  /python3.12  N/A  |", "1 process."),
+        ("|  No running processes found  |", "0 processes."),
+    ],
+)
+def test_a_table_in_a_log_keeps_its_processes(prefix, row, count):
+    _, note = explain(textwrap.indent(smi_table("590.57", "591.86", row), prefix)).findings
+    assert note.message.startswith(f"It lists {count}")
+
+
+def test_a_table_without_its_process_list_gives_no_count():
+    assert [each.check for each in explain(smi_table("590.57", "591.86")).findings] == ["windows_driver"]
+
+
+@pytest.mark.parametrize(
+    ("table", "status"),
+    [
+        (smi_table("580.1.2", "580.1.2").replace("13.0", "ERR!"), "failed"),
+        (smi_table("580.1.2", "580.1.2").replace("13.0", "N/A"), "failed"),
+        (smi_table("580.1.2", "580.1.2", "|ERR!  41C  P0  ERR! / 250W |  0MiB / 16MiB |"), "limited"),
+    ],
+)
+def test_a_table_with_errors_is_not_ok_pasted_or_read_here(table, status):
+    (found,) = explain(table).findings
+    machine = linux()
+    machine.programs["nvidia-smi"] = table
+    assert found.status == status
+    assert machine.finding("nvidia_smi") == found

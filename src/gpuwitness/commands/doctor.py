@@ -35,8 +35,8 @@ _MOST_BYTES = 16 << 20
 def command(as_json: bool, explain: Path | None, bundle: Path | None) -> int:
     """Say what this machine can show, why not, and the fix.
 
-    It only reads. The exit status is 1 if something failed. --explain knows errors of cuda-gdb,
-    compute-sanitizer, nsys and nvidia-smi.
+    It only reads. The exit status is 1 if something failed. --explain knows errors of the driver, CUDA,
+    Docker, nvidia-smi, and NVIDIA's profilers and debuggers.
 
     The Jetson and WSL2 backends have never been run on real hardware by this project.
 
@@ -71,16 +71,13 @@ def _examine(path: Path | None) -> Diagnosis:
 
 
 def _explain(path: Path) -> Diagnosis:
-    from gpuwitness.doctor import bundle
-    from gpuwitness.doctor.checks import diagnose
     from gpuwitness.doctor.explain import explain
     from gpuwitness.doctor.formats import decode
 
     name = "the input" if str(path) == "-" else str(path)
     if not (text := decode(_read(path, name))).strip():
         raise GpuwitnessError(f"{name} is empty; in a pipe, add 2>&1 to pass errors on")
-    readings = bundle.unpack(text)
-    diagnosis = diagnose(readings) if readings else explain(text)
+    diagnosis = explain(text)
     if not diagnosis.findings:
         raise GpuwitnessError(f"nothing in {name} is known to us; run `gpuwitness doctor` where it happened")
     return diagnosis

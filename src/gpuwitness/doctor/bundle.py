@@ -1,5 +1,6 @@
 """Readings as a file for a bug report, without the names of users and hosts."""
 
+import json
 import os
 import pwd
 import re
@@ -15,6 +16,8 @@ from gpuwitness.doctor.readings import Readings
 from gpuwitness.errors import GpuwitnessError
 
 _FORMAT = 1
+_FORMAT_FIELD = re.compile(r'"gpuwitness_bundle":\s*(\d{1,9})')
+_QUOTE_MARKS = re.compile(r"^(?:> ?)+", re.MULTILINE)
 _NOBODY = {
     "root",
     "nvidia",
@@ -55,18 +58,25 @@ def local_names() -> set[str]:
 
 def pack(readings: Readings, names: Iterable[str]) -> bytes:
     bundle = _Bundle(_FORMAT, __version__, _Censor(names).readings(readings))
-    return msgspec.json.format(msgspec.json.encode(bundle)) + b"\n"
+    # As ASCII, which survives being pasted and saved in any encoding.
+    return json.dumps(msgspec.to_builtins(bundle), indent=2).encode() + b"\n"
 
 
-def unpack(text: str) -> Readings | None:
-    """None if the text is not a bundle."""
-    if not (start := re.match(r'\s*\{\s*"gpuwitness_bundle":\s*(\d+)', text)):
-        return None
-    if start[1] != str(_FORMAT):
-        raise GpuwitnessError(f"the bundle has format {start[1]}; upgrade gpuwitness to read it")
+def extract(text: str) -> tuple[Readings | None, str]:
+    """The readings of the bundle in the text, if it has one, and the text around it."""
+    formats = _FORMAT_FIELD.findall(text)
+    if not formats:
+        return None, text
+    if len(formats) > 1:
+        raise GpuwitnessError(f"there are {len(formats)} bundles in the text; pass one at a time")
+    if formats[0] != str(_FORMAT):
+        raise GpuwitnessError(f"the bundle has format {formats[0]}; upgrade gpuwitness to read it")
+    text = _QUOTE_MARKS.sub("", text)
+    start = max(0, text.rfind("{", 0, text.index('"gpuwitness_bundle"')))
     try:
-        return msgspec.json.decode(text, type=_Bundle).readings
-    except (msgspec.DecodeError, RecursionError) as error:
+        _, end = json.JSONDecoder().raw_decode(text, start)
+        return msgspec.json.decode(text[start:end], type=_Bundle).readings, text[:start] + text[end:]
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise GpuwitnessError(f"the bundle is damaged: {error}") from error
 
 

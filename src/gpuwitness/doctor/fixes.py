@@ -66,6 +66,23 @@ OBSERVE_AS_ROOT = Fix(
     "Observe as root, and run the job as yourself:",
     ('sudo "$(command -v gpuwitness)" run --user "$USER" -- JOB',),
 )
+LOAD_NEW_MODULE = Fix("Reboot. If the error stays, two drivers are installed: remove all but one.")
+RESET_GPU = Fix(
+    "End its processes and reset it, or reboot. If the error returns, ask the card's vendor.",
+    ("sudo nvidia-smi --gpu-reset -i INDEX",),
+)
+CONNECT_POWER = Fix("Turn the machine off, and plug in all of the card's power cables.")
+PASS_GPU = Fix("Start the container with --gpus all.")
+GRANT_CAPABILITIES = Fix("Start the container with -e NVIDIA_DRIVER_CAPABILITIES=compute,utility.")
+PAUSE_DCGM = Fix(
+    "End any other profiler. Pause DCGM, or stop dcgm-exporter, until you are done:",
+    ("dcgmi profile --pause", "dcgmi profile --resume"),
+)
+PROFILE_UNDER_WSL = Fix(
+    "Under WSL2, profilers need driver 525 on Windows 11, or 545 and build 19044 on Windows 10. Update those "
+    "and the profiler, and allow access to the performance counters in the NVIDIA Control Panel."
+)
+NAME_PROGRAM = Fix("Give the program's full path. For a script, put its interpreter first.")
 RUN_SELFTEST = Fix("While nobody else uses the GPU:", ("gpuwitness selftest",))
 RUN_DOCTOR = Fix("On that machine, this tells the causes apart:", ("gpuwitness doctor",))
 

@@ -1,40 +1,33 @@
 """Reads what Windows, WSL and NVIDIA's tools print. Labels are translated, so nothing here relies on one."""
 
-import codecs
 import re
 from typing import NamedTuple
 
 Version = tuple[int, ...]
 
-_LABEL = r"\n*[^\n:\uff1a]{1,60}[:\uff1a] *"
+_NOT_TEXT = re.compile(r"\x1b\[[\d;]*[A-Za-z]|\x00")
+"""Terminal colours, and the NUL beside each ASCII character of UTF-16."""
+_READ_AS_SPACE = re.compile(r"[\t\x1a\xa0\ufeff\ufffd]")
+_LABEL = r"\n*[^\n]{1,200}[:\uff1a ]"
 _WSL_VERSIONS = re.compile(
     # Seven lines of "label: version". The first has four numbers, and the last is Windows 10 or 11.
-    r"[:\uff1a] *(\d+\.\d+\.\d+\.\d+) *\n"
+    r"[:\uff1a ](\d+\.\d+\.\d+\.\d+) *\n"
     rf"{_LABEL}(\d+\.\d+\.\S+) *\n(?:{_LABEL}\d\S* *\n){{4}}{_LABEL}10\.0\.(\d{{5}})\b"
 )
 _WSL_KERNEL = re.compile(r"(?<![\w.])\d+\.\d+\.\d[\d.-]{0,20}-microsoft[\w.+-]*\w|\b4\.4\.0-\d+-Microsoft")
-_INBOX_KERNEL = re.compile(r"[:\uff1a] *((?:4\.19|5\.4|5\.10)\.\d+(?:\.\d+)?) *$", re.MULTILINE)
-SMI_PROCESS = re.compile(
-    r"^(\| +\d+ +(?:\S+ +\S+ +)?(\d{1,10}) +[CGM+]+ +)(\S.{0,200}?)( +\S+ +\| *)$", re.MULTILINE
-)
-"""A row of nvidia-smi's list: its beginning with the pid inside, the name, and its end."""
+_INBOX_KERNEL = re.compile(r"(?:[:\uff1a] *|  )((?:4\.19|5\.4|5\.10)\.\d+(?:\.\d+)?) *$", re.MULTILINE)
+SMI_PROCESS = re.compile(r"(\| +\d+ +(?:\S+ +\S+ +)?(\d{1,10}) +[CGM+]+ +)(\S.{0,200}?)( +\S+ +\|)")
+"""A row of nvidia-smi's process list. The groups: all before the name, the pid, the name, all after it."""
 
 
 def decode(data: bytes) -> str:
-    """wsl.exe writes UTF-16 with no mark, also into a file that Linux programs write to.
+    """Plain text with LF line ends.
 
-    Old ones end lines with CR CR LF.
+    All that the doctor looks for is ASCII, so this serves for any code page, and for the UTF-16 of wsl.exe
+    and PowerShell, even in one file with UTF-8. Old versions of wsl.exe end lines with CR CR LF.
     """
-    end = data.rfind(0) + 1
-    start = data.rfind(b"\n", 0, max(0, data.find(0))) + 1
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        parts = [(data, "utf-16")]
-    elif data.count(0) > (end - start) // 8:
-        parts = [(data[:start], "utf-8-sig"), (data[start:end], "utf-16-le"), (data[end:], "utf-8")]
-    else:
-        parts = [(data, "utf-8-sig")]
-    text = "".join(part.decode(encoding, errors="replace") for part, encoding in parts)
-    return re.sub(r"\r+\n?", "\n", text).replace("\xa0", " ")
+    text = _NOT_TEXT.sub("", data.decode(errors="replace"))
+    return _READ_AS_SPACE.sub(" ", re.sub(r"\r+\n?", "\n", text))
 
 
 def numbers(version: str) -> Version:
@@ -74,19 +67,19 @@ class Distro(NamedTuple):
 
 def distros(text: str) -> list[Distro]:
     """From `wsl --list --verbose`, which is never translated."""
-    rows = re.findall(r"^[* ] (\S+) +(Running|Stopped) +([12]) *$", text, re.MULTILINE)
+    rows = re.findall(r"(?<!\S)(\S+) +(Running|Stopped) +([12]) *$", text, re.MULTILINE)
     return [Distro(name, state == "Running", int(version)) for name, state, version in rows]
 
 
 def dwords(text: str) -> dict[str, int]:
     """From `reg query`, by names in lower case. A value of another type does nothing, so it is left out."""
-    rows = re.findall(r"^ *(\w+) +REG_DWORD +0x([0-9a-fA-F]{1,8}) *$", text, re.MULTILINE)
+    rows = re.findall(r"\b(\w+) +REG_DWORD +0x([0-9a-fA-F]{1,8}) *$", text, re.MULTILINE)
     return {name.lower(): int(value, 16) for name, value in rows}
 
 
 def interop_is_enabled(text: str) -> bool | None:
     """From the entries in binfmt_misc. None if there is none for Windows programs."""
-    states = re.findall(r"^(enabled|disabled) *\ninterpreter /init *$", text, re.MULTILINE)
+    states = re.findall(r"\b(enabled|disabled) *\n.*interpreter /init *$", text, re.MULTILINE)
     return "enabled" in states if states else None
 
 
@@ -107,8 +100,12 @@ def switches(text: str) -> dict[str, bool]:
 class Smi(NamedTuple):
     tool: str
     driver: str
-    pids: list[int]
+    pids: list[int] | None
+    """None if the text lacks the process list."""
     is_tcc: bool
+    cuda: str | None
+    has_unread_fields: bool
+    """Whether a GPU's row has ERR! in place of a value."""
 
     @property
     def is_from_wsl(self) -> bool:
@@ -120,8 +117,21 @@ def smi(text: str) -> Smi | None:
     """From the table that nvidia-smi prints."""
     if not (header := re.search(r"NVIDIA-SMI (\d[\d.]*) +(?:Driver|KMD) Version: (\d[\d.]*)", text)):
         return None
-    is_tcc = bool(re.search(r"^\| +\d+ [^|\n]* TCC +\|", text, re.MULTILINE))
-    return Smi(header[1], header[2], [int(row[2]) for row in SMI_PROCESS.finditer(text)], is_tcc)
+    pids = [int(row[2]) for row in SMI_PROCESS.finditer(text)]
+    cuda = re.match(r" +CUDA (?:UMD )?Version: (\S+)", text[header.end() :])
+    return Smi(
+        tool=header[1],
+        driver=header[2],
+        pids=pids if pids or "No running processes found" in text else None,
+        is_tcc=bool(re.search(r"\| +\d+ [^|\n]* TCC +\|", text)),
+        cuda=cuda[1] if cuda else None,
+        has_unread_fields=bool(re.search(r"\|[^|\n]*(?<!Version: )ERR![^|\n]*\|", text)),
+    )
+
+
+def lacks_process_memory(text: str) -> bool:
+    """From `nvidia-smi --query-compute-apps=pid,used_memory --format=csv`, with or without the name."""
+    return bool(re.search(r"(?<!\S)(?<!, )\d+,( [^\d,\n][^,\n]{0,200},)? \[N/A\]", text))
 
 
 def l4t_release(text: str) -> str | None:

@@ -47,7 +47,7 @@ class System:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd="/",
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=_environment(),
             start_new_session=True,  # a Windows program would change the terminal's modes
         )
         self._running.add(process)
@@ -60,3 +60,13 @@ class System:
         for process in self._running.copy():
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def _environment() -> dict[str, str]:
+    return {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        # UTF-8 keeps wsl.exe's translated messages readable. WSLENV passes the variable on to Windows.
+        "WSL_UTF8": "1",
+        "WSLENV": ":".join(filter(None, [os.environ.get("WSLENV"), "WSL_UTF8"])),
+    }

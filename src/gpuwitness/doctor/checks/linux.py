@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpuwitness.doctor import fixes, formats, symptoms
+from gpuwitness.doctor import fixes, formats, known_errors
 from gpuwitness.doctor.findings import Finding, Fix, finding
 from gpuwitness.doctor.readings import Readings
 from gpuwitness.sources.nvidia.refusals import CHECK_KERNEL_LOG, INSTALL_DRIVER
@@ -12,12 +12,17 @@ _NO_DRIVER = "couldn't communicate with the NVIDIA driver"
 _LOAD_MODULE = Fix(
     "If this does not load it, reinstall the driver for the running kernel:", ("sudo modprobe nvidia",)
 )
+_RESTORE_LIBCUDA = Fix(
+    "Under WSL2, remove any Linux driver from the distro and run `wsl --shutdown`. In a container, set "
+    "NVIDIA_DRIVER_CAPABILITIES=compute,utility, and write the CDI specification anew after a driver update. "
+    "Otherwise reinstall the driver."
+)
 
 
 def check(readings: Readings) -> Iterator[Finding]:
     yield from container(readings)
     if readings["nvidia_smi"].is_ok and (table := formats.smi(readings["nvidia_smi"].text)):
-        yield finding("nvidia_smi", "ok", f"It answers, with driver {table.driver}.")
+        yield from smi_table(table)
     elif readings["nvidia_smi"].outcome != "absent":  # gpuwitness does not need it
         yield broken_smi(readings, _LOAD_MODULE, Fix(CHECK_KERNEL_LOG))
     if readings.survey.gpus:
@@ -40,15 +45,31 @@ def container(readings: Readings) -> Iterator[Finding]:
         message = (
             f"NVIDIA_DRIVER_CAPABILITIES lacks {' and '.join(sorted(lacking))}, so libraries are left out."
         )
-        fix = Fix("Start the container with -e NVIDIA_DRIVER_CAPABILITIES=compute,utility.")
-        yield finding("container", "limited", message, fix)
+        yield finding("container", "limited", message, fixes.GRANT_CAPABILITIES)
+
+
+def smi_table(table: formats.Smi) -> list[Finding]:
+    return [*smi_errors(table)] or [finding("nvidia_smi", "ok", f"It answers, with driver {table.driver}.")]
+
+
+def smi_errors(table: formats.Smi) -> Iterator[Finding]:
+    """nvidia-smi prints its table, and exits with 0, even if it could not read parts of it."""
+    if table.cuda in ("ERR!", "N/A"):
+        message = (
+            f"Its CUDA version is {table.cuda}: libcuda.so.1 is missing, or is not this driver's. "
+            "CUDA programs will probably fail."
+        )
+        yield finding("nvidia_smi", "failed", message, _RESTORE_LIBCUDA)
+    if table.has_unread_fields:
+        message = "It shows ERR! for a GPU. That can be one sensor, or a GPU that no longer answers."
+        yield finding("nvidia_smi", "limited", message, Fix(f"{CHECK_KERNEL_LOG} If there are any, reboot."))
 
 
 def broken_smi(readings: Readings, if_no_driver: Fix, otherwise: Fix) -> Finding:
     reading = readings["nvidia_smi"]
     if _NO_DRIVER in (said := f"{reading.text}\n{reading.error}".strip()):
         return finding("nvidia_smi", "failed", "It cannot reach the driver.", if_no_driver)
-    if known := next(symptoms.recognise(said), None):
+    if known := next(known_errors.recognise(said), None):
         return known
     if reading.is_ok:
         return finding("nvidia_smi", "unknown", "Its output has a form that we do not know.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from gpuwitness.doctor import fixes
+from gpuwitness.doctor.checks import linux
 from gpuwitness.doctor.findings import Finding, Status, finding
 from gpuwitness.doctor.formats import Distro, Smi, WslVersions, numbers
 from gpuwitness.units import plural
@@ -44,6 +45,8 @@ def driver(table: Smi, versions: WslVersions | None) -> Iterator[Finding]:
     needs = {"CUDA needs": _CUDA_DRIVER, "debuggers need": _DEBUGGER_DRIVER}
     if versions and versions.windows_build < _WINDOWS_11:
         needs["profilers on Windows 10 need"] = _WINDOWS_10_PROFILER_DRIVER
+    errors = list(linux.smi_errors(table))
+    yield from errors
     if table.is_tcc:
         yield finding(
             "windows_driver", "failed", "A GPU is in TCC mode, which WSL2 cannot use.", fixes.USE_WDDM
@@ -52,9 +55,9 @@ def driver(table: Smi, versions: WslVersions | None) -> Iterator[Finding]:
         message = f"{table.driver} is too old: {', '.join(unmet)}."
         status: Status = "failed" if major < _CUDA_DRIVER else "limited"
         yield finding("windows_driver", status, message, fixes.UPDATE_WINDOWS_DRIVER)
-    else:
+    elif not errors:
         yield finding("windows_driver", "ok", f"{table.driver} is new enough for CUDA and its debuggers.")
-    if table.is_from_wsl:
+    if table.is_from_wsl and table.pids is not None:
         message = (
             f"It lists {plural(len(table.pids), 'process')}. Under WSL2 that proves nothing: the list omits "
             "Windows' processes, and can be empty while a job runs."

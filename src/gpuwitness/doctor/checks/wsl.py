@@ -22,7 +22,6 @@ _UNSET = {
     "hwschmode": 0,
 }
 """How Windows behaves without the value."""
-_PASS_GPU = Fix("Start the container with --gpus all.")
 _KEYS = {"debugger": "enableinterface", "profiler": "rmprofilingadminonly"}
 
 
@@ -45,9 +44,9 @@ def _container(readings: Readings) -> Iterator[Finding]:
     if not _windows_answers(readings):
         yield finding("interop", "failed", "A container cannot observe Windows.", fixes.RUN_IN_DISTRO)
     if not readings["/dev/dxg"].is_ok:
-        yield finding("gpu_support", "failed", "The container has no /dev/dxg.", _PASS_GPU)
+        yield finding("gpu_support", "failed", "The container has no /dev/dxg.", fixes.PASS_GPU)
     yield from linux.container(readings)
-    yield linux.cuda_library(readings, _PASS_GPU)
+    yield linux.cuda_library(readings, fixes.PASS_GPU)
 
 
 def _distro(readings: Readings, versions: formats.WslVersions | None) -> Iterator[Finding]:
