@@ -10,11 +10,13 @@ from gpuwitness.doctor.known_errors import (
     cuda,
     cuda_gdb,
     cupti,
+    jax,
     kernel_module,
     ncu,
     nsys,
     nvml,
     pytorch,
+    tensorflow,
     wsl,
 )
 
@@ -25,6 +27,8 @@ _LOWEST_LAYER_FIRST = (
     containers,
     cuda,
     pytorch,
+    tensorflow,
+    jax,
     cupti,
     ncu,
     nsys,

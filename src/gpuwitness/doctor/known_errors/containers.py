@@ -8,10 +8,10 @@ from gpuwitness.doctor import fixes
 from gpuwitness.doctor.findings import Fix
 from gpuwitness.doctor.symptoms import Symptom
 
-_RESTART_DOCKER = "sudo systemctl restart docker"
+_STAGES = ("initialization", "detection", "container", "device", "mount", "permission")
 _INSTALL_TOOLKIT = Fix(
     "Install the package nvidia-container-toolkit on the host, and then:",
-    ("sudo nvidia-ctk runtime configure --runtime=docker", _RESTART_DOCKER),
+    ("sudo nvidia-ctk runtime configure --runtime=docker", "sudo systemctl restart docker"),
 )
 _WRITE_CDI_SPEC = Fix(
     "Install nvidia-container-toolkit if need be, remove any old nvidia.yaml from /etc/cdi and /var/run/cdi, "
@@ -71,6 +71,19 @@ ERRORS = (
             f"Run `nvidia-smi` on the host, which creates the nodes. {_WRITE_CDI_SPEC.remedy}",
             _WRITE_CDI_SPEC.commands,
         ),
+    ),
+    Symptom(
+        "container",
+        ["error executing hook ... nvidia-cdi-hook", "error executing hook ... nvidia-ctk"],
+        "A hook from the CDI specification failed. Usually the driver or the toolkit has changed or gone "
+        "since the specification was written.",
+        _WRITE_CDI_SPEC,
+    ),
+    Symptom(
+        "container",
+        ["nvidia-container-runtime: find runc path", "no runtime binary found from candidate list"],
+        "The nvidia runtime only wraps runc or crun, and found neither.",
+        Fix("Install runc. With Podman, use --device nvidia.com/gpu=all in place of --runtime."),
     ),
     Symptom(
         "container",
@@ -177,8 +190,9 @@ ERRORS = (
     Symptom(
         "container",
         [
-            f"nvidia-container-cli: {stage} error"
-            for stage in ("initialization", "detection", "container", "device", "mount", "permission")
+            *(f"nvidia-container-cli: {stage} error" for stage in _STAGES),
+            "error executing hook ... nvidia-container-runtime-hook",
+            "error executing hook ... nvidia-container-toolkit",
         ],
         "The NVIDIA Container Toolkit could not set the container up.",
         Fix(

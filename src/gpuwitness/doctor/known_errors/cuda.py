@@ -47,6 +47,7 @@ ERRORS = (
         [
             "libcuda.so.1: cannot open shared object file",
             "libcuda.so: cannot open shared object file",
+            "Cannot load libcuda.so.1",
             "Found no NVIDIA driver on your system",
             *_at_start(303),
         ],
@@ -180,6 +181,7 @@ ERRORS = (
             "cudaErrorNoKernelImageForDevice",
             "CUDA_ERROR_NO_BINARY_FOR_GPU",
             "is not compatible with the current PyTorch installation",
+            "The following list shows the CCs this version of PyTorch was built for",
             "PyTorch no longer supports this GPU",
             *_numbered(209),
         ],

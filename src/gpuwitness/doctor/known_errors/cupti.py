@@ -112,9 +112,20 @@ ERRORS = (
     ),
     Symptom(
         "profiler",
-        ["CUPTI initialization failed", "CUPTI_ERROR_NOT_SUPPORTED", "CUPTI_ERROR_UNKNOWN"],
+        [
+            "CUPTI initialization failed",
+            "CUPTI_ERROR_NOT_SUPPORTED",
+            "CUPTI_ERROR_UNKNOWN",
+            "cuptiGetTimestamp: error",
+            "cuptiSubscribe: error",
+            "CuptiErrorManager is disabling profiling",
+            "Failed to load libcupti",
+        ],
         "CUPTI failed without an exact cause, so the profile may lack its kernels.",
-        Fix("Look for an earlier CUPTI_ERROR line. Use a CUPTI of the CUDA version that `nvidia-smi` shows."),
+        Fix(
+            "Check that libcupti can be loaded, that it is of the CUDA version that the framework was built "
+            "for, and that `nvidia-smi` shows at least that version."
+        ),
         explained_by=("profiler",),
     ),
 )

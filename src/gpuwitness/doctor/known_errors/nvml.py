@@ -153,6 +153,14 @@ ERRORS = (
     ),
     Symptom(
         "nvidia_smi",
+        _named("NOT_SUPPORTED"),
+        "This GPU or platform does not offer a value that the program asked NVML for. The GPU itself is "
+        "fine.",
+        Fix("Update the program, or turn its GPU monitoring off."),
+        status="limited",
+    ),
+    Symptom(
+        "nvidia_smi",
         _named("UNINITIALIZED"),
         "The program called NVML before nvmlInit, or after that failed.",
         Fix("Call nvmlInit first, and check its result. `nvidia-smi` shows whether it can succeed."),
