@@ -38,6 +38,8 @@ ERRORS = {
     "Error 804: forward compatibility was attempted on non supported HW": "cuda-compat",
     "modprobe: ERROR: could not insert 'nvidia': Key was rejected by service": "mokutil",
     "pynvml.NVMLError_LibraryNotFound: NVML Shared Library Not Found": "Install NVIDIA's driver",
+    "RuntimeError: CUDA error: operation not supported": "virtual GPU",
+    "Failed to allocate device vector A (error code unknown error)!": "nvidia_uvm",
     "5.10.16.3-microsoft-standard-WSL2": "wsl --update",
     "5.10.16.3": "wsl --update",
 }

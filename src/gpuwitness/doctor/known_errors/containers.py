@@ -22,6 +22,12 @@ _WRITE_CDI_SPEC = Fix(
 ERRORS = (
     Symptom(
         "container",
+        ["unknown flag: --gpus"],
+        "This docker command is older than 19.03, which brought --gpus.",
+        Fix("Update Docker, the client as well as the daemon."),
+    ),
+    Symptom(
+        "container",
         [
             "could not select device driver ... with capabilities ... gpu",
             "failed to discover GPU vendor from CDI",

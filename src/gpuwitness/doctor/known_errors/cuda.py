@@ -29,7 +29,7 @@ def _numbered(number: int) -> list[str]:
 
 def _from_cuda(text: str) -> list[str]:
     """For words that are too common alone."""
-    return [f"CUDA error: {text}", f"CUDA: {text}", f"cuInit failed: {text}"]
+    return [f"CUDA error: {text}", f"CUDA: {text}", f"(error code {text})", f"cuInit failed: {text}"]
 
 
 _UPDATE_DRIVER = Fix(
@@ -269,6 +269,21 @@ ERRORS = (
         "A watchdog ended a long kernel. Windows allows 2 s, also under WSL2, and a sanitizer makes kernels "
         "much slower. On Linux only a GPU that drives a display has such a limit.",
         fixes.RAISE_TIMEOUT,
+    ),
+    Symptom(
+        "cuda",
+        [
+            "cudaErrorNotSupported",
+            "CUDA_ERROR_NOT_SUPPORTED",
+            *_from_cuda("operation not supported"),
+            *_numbered(801),
+        ],
+        "The program uses a CUDA feature that this GPU or platform lacks. Virtual GPUs and WSL2 lack "
+        "several, such as some of Unified Memory, IPC and memory pools.",
+        Fix(
+            "Turn that feature off in the program; with PyTorch, try without PYTORCH_CUDA_ALLOC_CONF. On a "
+            "virtual GPU, check that its profile and licence include CUDA."
+        ),
     ),
     Symptom(
         "cuda",
