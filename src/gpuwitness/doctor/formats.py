@@ -125,7 +125,7 @@ def smi(text: str) -> Smi | None:
         pids=pids if pids or "No running processes found" in text else None,
         is_tcc=bool(re.search(r"\| +\d+ [^|\n]* TCC +\|", text)),
         cuda=cuda[1] if cuda else None,
-        has_unread_fields=bool(re.search(r"\|[^|\n]*(?<!Version: )ERR![^|\n]*\|", text)),
+        has_unread_fields=bool(re.search(r"\|[^|\n]{0,60}(?<!Version: )ERR![^|\n]{0,60}\|", text)),
     )
 
 
