@@ -51,7 +51,9 @@ os.execv(sys.argv[1], sys.argv[1:])
 def started(folder, duration_ns=SECOND, **how):
     """Returns the observer once its job is computing."""
     os.mkfifo(begun := folder / "begun")
-    process = start(folder, command(Plan(busy_ns=5 * MS, duration_ns=duration_ns, cue=(str(begun),))), **how)
+    process = start(
+        folder, command(Plan(busy_ns=5 * MS, duration_ns=duration_ns, triggers=(str(begun),))), **how
+    )
     begun.read_bytes()
     return process
 
@@ -83,7 +85,7 @@ def test_neighbour_that_only_starts_and_is_killed(folder):
 @pytest.mark.parametrize(("visits", "verdict"), [(False, "exclusive"), (True, "contended")])
 def test_two_observers_agree(folder, visits, verdict):
     with neighbour(folder, busy_ns=10 * US) as cue:
-        job = command(Plan(busy_ns=5 * MS, duration_ns=60 * MS, cue=(str(cue),) * visits))
+        job = command(Plan(busy_ns=5 * MS, duration_ns=60 * MS, triggers=(str(cue),) * visits))
         _, outer = run(folder, ["gpuwitness", "run", "--json", "inner.json", "--", *job])
     assert (outer["verdict"], json.loads((folder / "inner.json").read_text())["verdict"]) == (
         verdict,
@@ -119,7 +121,7 @@ def test_killed_trace_source(folder):
 def test_neighbour_that_takes_the_pid_of_an_earlier_process_of_the_job(folder, setting, expected, role, code):
     """In a namespace the host's pid is all that we know of either."""
     os.mkfifo(begun := folder / "begun")
-    first = command(Plan(busy_ns=5 * MS, duration_ns=300 * MS, cue=(str(begun),)))
+    first = command(Plan(busy_ns=5 * MS, duration_ns=300 * MS, triggers=(str(begun),)))
     job = ["sh", "-c", f"{shlex.join(first)}; read go; {shlex.join(SHORT_JOB)}"]
     process = start(folder, job, under=SETTINGS[setting], stdin=subprocess.PIPE)
     begun.read_bytes()

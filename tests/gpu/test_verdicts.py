@@ -87,7 +87,9 @@ def test_short_job_alone_is_exclusive_every_time(folder, setting):
 
 def test_one_10us_kernel_is_caught_every_time(folder, setting):
     with neighbour(folder, busy_ns=10 * US) as cue:
-        job = command(Plan(busy_ns=5 * MS, duration_ns=60 * MS, cue=(str(cue),), cue_after_ns=20 * MS))
+        job = command(
+            Plan(busy_ns=5 * MS, duration_ns=60 * MS, triggers=(str(cue),), trigger_after_ns=20 * MS)
+        )
         results = [run(folder, job, under=setting) for _ in range(REPEATS)]
     assert [(status, report["verdict"]) for status, report in results] == [(121, "contended")] * REPEATS
     for _, report in results:
@@ -145,7 +147,9 @@ def test_mps_is_never_exclusive(folder, monkeypatch):
     try:
         results = [run(folder, SHORT_JOB), run(folder, SHORT_JOB)]
         with neighbour(folder, busy_ns=MS) as cue:
-            results.append(run(folder, command(Plan(busy_ns=5 * MS, duration_ns=50 * MS, cue=(str(cue),)))))
+            results.append(
+                run(folder, command(Plan(busy_ns=5 * MS, duration_ns=50 * MS, triggers=(str(cue),))))
+            )
     finally:
         subprocess.run([control], input=b"quit\n", check=True, timeout=30)
     assert [(status, "mps" in codes(report)) for status, report in results] == [(122, True)] * 3

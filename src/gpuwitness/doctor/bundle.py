@@ -18,7 +18,7 @@ from gpuwitness.errors import GpuwitnessError
 _FORMAT = 1
 _FORMAT_FIELD = re.compile(r'"gpuwitness_bundle":\s*(\d{1,9})')
 _QUOTE_MARKS = re.compile(r"^(?:> ?)+", re.MULTILINE)
-_NOBODY = {
+_DEFAULT_NAMES = {
     "root",
     "nvidia",
     "jetson",
@@ -31,8 +31,8 @@ _NOBODY = {
     "gpu",
     "wsl",
 }
-"""Defaults that name no one, and that the readings need as ordinary words."""
-_PLACES = (
+"""Default user and host names. They identify nobody, and the readings also use them as ordinary words."""
+_NAME_PATTERNS = (
     (re.compile(r"(/home\d*/|/Users/)[^/:\n]+", re.IGNORECASE), r"\1NAME"),
     (re.compile(r"(\\Users\\+)[^\\\n]+", re.IGNORECASE), r"\1NAME"),
     (re.compile(r"[\w.-]+@[\w.-]+"), "NAME@NAME"),
@@ -42,6 +42,8 @@ _PLACES = (
 
 
 class _Bundle(msgspec.Struct, frozen=True):
+    """The content of a bundle file."""
+
     gpuwitness_bundle: int
     version: str
     readings: Readings
@@ -57,7 +59,7 @@ def local_names() -> set[str]:
 
 
 def pack(readings: Readings, names: Iterable[str]) -> bytes:
-    bundle = _Bundle(_FORMAT, __version__, _Censor(names).readings(readings))
+    bundle = _Bundle(_FORMAT, __version__, _Anonymiser(names).readings(readings))
     # As ASCII, which survives being pasted and saved in any encoding.
     return json.dumps(msgspec.to_builtins(bundle), indent=2).encode() + b"\n"
 
@@ -80,13 +82,18 @@ def extract(text: str) -> tuple[Readings | None, str]:
         raise GpuwitnessError(f"the bundle is damaged: {error}") from error
 
 
-class _Censor:
-    """Touches free text only, so that a user called `trace` cannot spoil the structure."""
+class _Anonymiser:
+    """Replaces user and host names in the readings.
+
+    It changes free text only, so that a user called `trace` cannot alter a key or a code.
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
-        longest_first = sorted((n for n in names if n and n.lower() not in _NOBODY), key=len, reverse=True)
+        longest_first = sorted(
+            (n for n in names if n and n.lower() not in _DEFAULT_NAMES), key=len, reverse=True
+        )
         words = (re.compile(rf"(?<![^\W_]){re.escape(n)}(?![^\W_])", re.IGNORECASE) for n in longest_first)
-        self._rules = [*_PLACES, *((word, "NAME") for word in words)]
+        self._rules = [*_NAME_PATTERNS, *((word, "NAME") for word in words)]
 
     def readings(self, readings: Readings) -> Readings:
         clean, survey = self._text, readings.survey

@@ -29,7 +29,7 @@ def _facts(text: str) -> Iterator[Finding]:
     if (is_enabled := formats.interop_is_enabled(text)) is not None:
         yield windows.interop(is_enabled)
     yield from windows.registry(formats.dwords(text))
-    yield from windows.neighbours(formats.distros(text))
+    yield from windows.running_distros(formats.distros(text))
     if release := formats.l4t_release(text):
         yield jetson.board(None, release)
 

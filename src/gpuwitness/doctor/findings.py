@@ -12,11 +12,15 @@ Status = Literal["ok", "limited", "failed", "unknown", "note"]
 
 
 class Fix(NamedTuple):
+    """What to do about a finding, and the commands that do it."""
+
     remedy: str
     commands: tuple[str, ...] = ()
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """The result of one check: its status, what was seen, and the fix."""
+
     check: str
     """A stable code. docs/doctor.md lists them."""
     status: Status
@@ -33,6 +37,8 @@ def finding(check: str, status: Status, message: str, fix: Fix | None = None) ->
 
 
 class GpuSummary(msgspec.Struct, frozen=True):
+    """One GPU of the machine that was examined."""
+
     uuid: str
     index: int | None
     name: str | None
@@ -44,6 +50,8 @@ class GpuSummary(msgspec.Struct, frozen=True):
 
 
 class Machine(msgspec.Struct, frozen=True):
+    """The machine that was examined."""
+
     platform: Platform
     container: str | None
     kernel: str
@@ -51,6 +59,8 @@ class Machine(msgspec.Struct, frozen=True):
 
 
 class Diagnosis(msgspec.Struct, frozen=True):
+    """All findings about one machine, or about one pasted text."""
+
     schema: int
     machine: Machine | None
     """None for pasted text."""

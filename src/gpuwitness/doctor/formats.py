@@ -37,9 +37,11 @@ def numbers(version: str) -> Version:
 
 
 class WslVersions(NamedTuple):
+    """What `wsl --version` prints."""
+
     wsl: str
     kernel: str
-    """The one in the package, which need not be the one that runs."""
+    """The kernel that WSL ships. A custom one may be running in its place."""
     windows_build: int
 
 
@@ -54,12 +56,14 @@ def wsl_kernels(text: str) -> list[str]:
     kernels = _WSL_KERNEL.findall(text)
     if not kernels and "WSL" in text and not wsl_versions(text):
         kernels = _INBOX_KERNEL.findall(text)
-    if re.fullmatch(r"[4-6](\.\d+){3}", text.strip()):  # no other kernel has four numbers
+    if re.fullmatch(r"[4-6](\.\d+){3}", text.strip()):  # only WSL's kernels have four numbers
         kernels = [text.strip()]
     return list(dict.fromkeys(kernels))
 
 
 class Distro(NamedTuple):
+    """One row of `wsl --list --verbose`."""
+
     name: str
     is_running: bool
     version: int
@@ -83,7 +87,7 @@ def interop_is_enabled(text: str) -> bool | None:
     return "enabled" in states if states else None
 
 
-def switches(text: str) -> dict[str, bool]:
+def ini_booleans(text: str) -> dict[str, bool]:
     """The true-or-false settings of `wsl.conf` or `.wslconfig`, by `section.key` in lower case.
 
     `configparser` would give up on a file that WSL reads by skipping a bad line.
@@ -98,6 +102,8 @@ def switches(text: str) -> dict[str, bool]:
 
 
 class Smi(NamedTuple):
+    """What the doctor uses of nvidia-smi's table."""
+
     tool: str
     driver: str
     pids: list[int] | None
@@ -109,7 +115,7 @@ class Smi(NamedTuple):
 
     @property
     def is_from_wsl(self) -> bool:
-        """There the tool is Linux's and the driver is Windows'."""
+        """Under WSL2 the tool has a Linux version, and the driver a Windows one with only two numbers."""
         return self.tool != self.driver and len(numbers(self.driver)) == 2
 
 

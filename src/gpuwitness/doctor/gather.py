@@ -15,7 +15,7 @@ from gpuwitness.units import SECOND
 LIMIT_NS = 20 * SECOND
 """Without persistence mode nvidia-smi takes seconds for each GPU, and PowerShell starts slowly."""
 
-_SIGNS = ("/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl-gpu", "/.dockerenv", "/run/.containerenv")
+_PLATFORM_MARKERS = ("/dev/dxg", "/dev/nvgpu", "/dev/nvhost-ctrl-gpu", "/.dockerenv", "/run/.containerenv")
 _SETTINGS = r"^\W*(\[|(enabled|ldconfig|gpuSupport|safeMode)\s*=)"
 _PRINT_WSLCONFIG = (
     "$p = Join-Path $env:USERPROFILE .wslconfig; "
@@ -26,8 +26,10 @@ _PRINT_WSLCONFIG = (
 def gather(system: System, survey: Callable[[], Survey], limit_ns: int = LIMIT_NS) -> Readings:
     reader = Reader(system, limit_ns)
     probes = reader.take(_identity(reader))
-    further = {"linux": _linux, "jetson": _linux, "wsl1": _windows, "wsl2": _wsl}[Readings(probes).platform]
-    probes |= reader.take(_driver(reader) | further(reader))
+    for_platform = {"linux": _linux, "jetson": _linux, "wsl1": _windows, "wsl2": _wsl}[
+        Readings(probes).platform
+    ]
+    probes |= reader.take(_driver(reader) | for_platform(reader))
     return Readings(probes, survey())
 
 
@@ -60,7 +62,7 @@ def _identity(read: Reader) -> dict[str, Probe]:
         "tegra_release": read.file("/etc/nv_tegra_release"),
         "board_model": read.file("/proc/device-tree/model"),
         "board_compatible": read.file("/proc/device-tree/compatible"),
-        **{path: read.access(path) for path in _SIGNS},
+        **{path: read.access(path) for path in _PLATFORM_MARKERS},
         **{f"${name}": read.is_set(name) for name in ("KUBERNETES_SERVICE_HOST", "APPTAINER_NAME")},
     }
 

@@ -22,8 +22,8 @@ def libcuda() -> Iterator[str]:
         yield from sorted({line[line.index("/") :].strip() for line in maps if "/libcuda.so" in line})
 
 
-def borrowing() -> Iterator[str]:
-    """Tries to borrow a child's file descriptor, as the count of page faults must."""
+def pidfd_getfd() -> Iterator[str]:
+    """Tries to copy a child's file descriptor, as `run --faults` does with the job's."""
     command = [sys.executable, "-S", "-c", "import os; os.read(0, 1)"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
         copy_descriptor(child.pid, 0)
@@ -52,7 +52,7 @@ def adapters(devices: Devices | None = None) -> Iterator[str]:
 
 _PROBES: dict[str, Callable[[], Iterator[str]]] = {
     "libcuda": libcuda,
-    "borrowing": borrowing,
+    "borrowing": pidfd_getfd,  # bundles store the reading under this name
     "adapters": adapters,
 }
 

@@ -21,17 +21,17 @@ _WINDOWS_FOLDERS = tuple(
     for drive in ("/mnt/?", "/?")
     for folder in ("", "/WindowsPowerShell/v1.0")
 )
-"""Not on the PATH under sudo, or with `appendWindowsPath=false`."""
+"""Searched because they are not on the PATH under sudo, or with `appendWindowsPath=false`."""
 
 
 class Reader:
-    """Most methods only make a probe. `take` runs them."""
+    """Makes probes, which each read one file, variable or program, and runs them with `take`."""
 
     def __init__(self, system: System, limit_ns: int) -> None:
         self._system, self._limit_ns = system, limit_ns
 
     def take(self, probes: Mapping[str, Probe]) -> dict[str, Reading]:
-        """All at once, on threads that can be left behind: even a file can hang, on a Windows drive."""
+        """Runs them in parallel, on daemon threads: even reading a file can hang, on a Windows drive."""
         taken: dict[str, Reading] = {}
         threads = [
             threading.Thread(target=_attempt, args=(name, probe, taken), daemon=True)
@@ -49,14 +49,14 @@ class Reader:
             self._system.kill_all()
 
     def kernel(self) -> Probe:
-        return lambda: Reading("ok", _valid(self._system.kernel()))
+        return lambda: Reading("ok", _valid_utf8(self._system.kernel()))
 
     def variable(self, name: str) -> Probe:
         value = self._system.variable(name)
-        return lambda: Reading("absent") if value is None else Reading("ok", _valid(value))
+        return lambda: Reading("absent") if value is None else Reading("ok", _valid_utf8(value))
 
     def is_set(self, name: str) -> Probe:
-        """For a variable whose value is nobody's business."""
+        """Only whether the variable is set, because its value may be private."""
         return lambda: Reading("ok" if self._system.variable(name) else "absent")
 
     def access(self, path: str) -> Probe:
@@ -67,7 +67,7 @@ class Reader:
         return probe
 
     def file(self, pattern: str) -> Probe:
-        """All that match, one after the other."""
+        """The contents of all files that match, joined."""
 
         def probe() -> Reading:
             paths = self._system.glob(pattern) or [pattern]
@@ -86,11 +86,11 @@ class Reader:
         return probe
 
     def child(self, name: str) -> Probe:
-        """One of `gpuwitness.doctor.probes`."""
+        """Runs one of `gpuwitness.doctor.probes` in a child process."""
         return lambda: self._run(sys.executable, "-S", "-m", "gpuwitness.doctor.probes", name)
 
     def file_named_by(self, naming: Probe) -> Probe:
-        """Empty if the name can be had and the file does not exist."""
+        """Reads the file whose path `naming` prints. A file that does not exist reads as empty."""
 
         def probe() -> Reading:
             if not (name := naming()).is_ok:
@@ -129,8 +129,8 @@ def _attempt(name: str, probe: Probe, taken: dict[str, Reading]) -> None:
     except PermissionError as error:
         taken[name] = Reading("denied", error=error.strerror or "")
     except (OSError, ValueError) as error:
-        taken[name] = Reading("failed", error=_valid(getattr(error, "strerror", None) or str(error)))
+        taken[name] = Reading("failed", error=_valid_utf8(getattr(error, "strerror", None) or str(error)))
 
 
-def _valid(text: str) -> str:
+def _valid_utf8(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace")

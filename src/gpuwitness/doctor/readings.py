@@ -1,4 +1,4 @@
-"""What the doctor read, before any judgement. A bundle is these, with the names taken out."""
+"""What the doctor read, before any check. A bundle is these, with the names taken out."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ Outcome = Literal["ok", "absent", "denied", "failed", "timed_out", "not_taken"]
 
 
 class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One file, or the output of one program."""
+    """The result of one probe: the content of a file or the output of a program, or why there is none."""
 
     outcome: Outcome
     text: str = ""
@@ -28,18 +28,20 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Survey(msgspec.Struct, frozen=True):
-    """What the sources said when they were run for a moment."""
+    """What gpuwitness's sources could observe when they were run for a moment."""
 
     shares_driver_pids: bool = False
     gpus: tuple[Gpu, ...] = ()
     coverage: tuple[Coverage, ...] = ()
-    """Only what lasted to the end."""
+    """Only the kinds of evidence that were still being delivered at the end."""
     refusals: tuple[Unavailable, ...] = ()
     failures: tuple[str, ...] = ()
     selftests: tuple[SelftestOutcome, ...] = ()
 
 
 class Readings(msgspec.Struct, frozen=True):
+    """Everything that was read on one machine. The checks need nothing else."""
+
     probes: dict[str, Reading]
     survey: Survey = Survey()
 
@@ -59,8 +61,8 @@ class Readings(msgspec.Struct, frozen=True):
             return "wsl2"
         if "nvidia,tegra264" in self["board_compatible"].text:  # Thor has the desktop's driver
             return "linux"
-        signs = "tegra_release", "/dev/nvgpu", "/dev/nvhost-ctrl-gpu"
-        if any(self[sign].exists for sign in signs) or "nvidia,tegra" in self["board_compatible"].text:
+        markers = "tegra_release", "/dev/nvgpu", "/dev/nvhost-ctrl-gpu"
+        if any(self[each].exists for each in markers) or "nvidia,tegra" in self["board_compatible"].text:
             return "jetson"
         return "linux"
 

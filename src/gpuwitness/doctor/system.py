@@ -14,6 +14,8 @@ _MOST_BYTES = 1 << 20
 
 
 class System:
+    """This machine's files, environment and programs. Tests replace it with a fake."""
+
     def __init__(self) -> None:
         self._running: set[subprocess.Popen[bytes]] = set()
 
@@ -31,7 +33,7 @@ class System:
         return sorted(glob.glob(pattern))
 
     def check_access(self, path: str) -> None:
-        """Without opening it, which can wake a GPU."""
+        """Raises unless the path is readable. It is not opened, because opening a device can wake a GPU."""
         os.stat(path)
         if not os.access(path, os.R_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))

@@ -5,42 +5,44 @@ from typing import NamedTuple
 
 from gpuwitness.report import GpuReport, ProcessReport, Report
 from gpuwitness.selftest.load import Plan, Truth
-from gpuwitness.selftest.stage import perform
+from gpuwitness.selftest.stage import run_loads
 from gpuwitness.units import MS, SECOND, US, format_duration
 
-VISITED_JOB = Plan(busy_ns=20 * MS, duration_ns=SECOND, cue_after_ns=400 * MS)
+JOB_WITH_INTRUDER = Plan(busy_ns=20 * MS, duration_ns=SECOND, trigger_after_ns=400 * MS)
 INTRUDER = Plan(busy_ns=10 * US)
 _TOLERANCE_POINTS = 3.0
 
 
 class Result(NamedTuple):
+    """Whether one check passed, and what it measured."""
+
     passed: bool
     detail: str
 
 
 def lone_job(uuid: str) -> Result:
-    report, truth, _ = perform(uuid, Plan(busy_ns=3 * MS, period_ns=10 * MS, duration_ns=3 * SECOND // 2))
-    # The reason that asks for a self-test cannot be held against the self-test.
+    report, truth, _ = run_loads(uuid, Plan(busy_ns=3 * MS, period_ns=10 * MS, duration_ns=3 * SECOND // 2))
+    # `selftest_needed` is expected here: this is the self-test that it asks for.
     if any(reason.code != "selftest_needed" for reason in report.reasons):
         return _wrong_verdict(report, "exclusive")
     return _compare(_rows(report, uuid, "job"), truth)
 
 
 def brief_intruder(uuid: str) -> Result:
-    report, _, _ = perform(uuid, VISITED_JOB, INTRUDER)
-    visits = [row.in_window for row in _rows(report, uuid, "other") if row.in_window]
-    if report.verdict != "contended" or not visits:
+    report, _, _ = run_loads(uuid, JOB_WITH_INTRUDER, INTRUDER)
+    intruders = [row.in_window for row in _rows(report, uuid, "other") if row.in_window]
+    if report.verdict != "contended" or not intruders:
         return _wrong_verdict(report, "contended")
-    if len(visits) > 1:
+    if len(intruders) > 1:
         return Result(
-            False, f"{len(visits)} others ran, where there should have been one; is the GPU in use?"
+            False, f"{len(intruders)} others ran, where there should have been one; is the GPU in use?"
         )
-    return Result(True, f"seen as a stay of {format_duration(visits[0].held_ns or 0)}")
+    return Result(True, f"seen as a stay of {format_duration(intruders[0].held_ns or 0)}")
 
 
 def known_split(uuid: str) -> Result:
-    job = Plan(busy_ns=20 * MS, duration_ns=5 * SECOND // 2, cue_after_ns=200 * MS)
-    report, truth, neighbour = perform(
+    job = Plan(busy_ns=20 * MS, duration_ns=5 * SECOND // 2, trigger_after_ns=200 * MS)
+    report, truth, neighbour = run_loads(
         uuid, job, Plan(busy_ns=2 * MS, period_ns=10 * MS, duration_ns=2 * SECOND)
     )
     assert neighbour

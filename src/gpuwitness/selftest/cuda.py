@@ -10,7 +10,7 @@ from gpuwitness.sources.system import Files
 
 
 class Spinner:
-    """Creating it creates a context on the first visible GPU."""
+    """Launches kernels that spin for a given time, in a new CUDA context on the first visible GPU."""
 
     def __init__(self) -> None:
         try:
@@ -28,7 +28,7 @@ class Spinner:
         self._call("cuMemAlloc_v2", byref(self._truth), c_size_t(16))
         self._call("cuMemcpyHtoD_v2", self._truth, bytes(16), c_size_t(16))
         self._arguments = (c_void_p * 2)(ctypes.addressof(self._wanted), ctypes.addressof(self._truth))
-        self.spin(0)  # loads the kernel now, so that the first real launch is only itself
+        self.spin(0)  # loads the kernel now, so that the first real launch does not include loading
 
     def spin(self, busy_ns: int, kernels: int = 1) -> None:
         """Runs kernels of that length back to back, and waits for them."""

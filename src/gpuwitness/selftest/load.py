@@ -1,4 +1,4 @@
-"""A GPU load that knows its own size: `python -m gpuwitness.selftest.load PLAN`, with a `Plan` as JSON."""
+"""A load that measures its own GPU time: `python -m gpuwitness.selftest.load PLAN`, with a `Plan` as JSON."""
 
 import os
 import random
@@ -14,6 +14,8 @@ from gpuwitness.units import MS, SECOND
 
 
 class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The kernels that a test load launches in one run, and how it synchronises with other loads."""
+
     busy_ns: int
     """The length of a kernel."""
     period_ns: int = 0
@@ -25,12 +27,12 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     seed: int | None = None
     """Draws the lengths of kernels and pauses at random around their means."""
     wait_for: str | None = None
-    """A FIFO. Once it has its context, the load says "ready" and then plays once for each byte in it."""
-    cue: tuple[str, ...] = ()
-    """FIFOs to put a byte into, `cue_after_ns` into the play."""
-    cue_after_ns: int = 0
+    """A FIFO. Once it has its context, the load says "ready" and then runs once for each byte in it."""
+    triggers: tuple[str, ...] = ()
+    """The `wait_for` FIFOs of other loads. Each gets a byte `trigger_after_ns` after this run starts."""
+    trigger_after_ns: int = 0
     truth: str | None = None
-    """A file for the `Truth`, written after each play."""
+    """A file for the `Truth`, written after each run."""
     one_by_one: bool = False
     """Waits for each kernel of a burst before it launches the next."""
     itemise: bool = False
@@ -38,12 +40,14 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Truth(msgspec.Struct, frozen=True):
+    """The ground truth of a test load: the GPU time that its kernels measured themselves."""
+
     pid: int
     busy_ns: int
     switched_out: int
     start_ns: int
     end_ns: int
-    """Of the last play, on the monotonic clock."""
+    """Of the last run, on the monotonic clock."""
     bursts: tuple[tuple[int, int, int], ...] = ()
     """(launched, finished, the work asked for), if the plan says `itemise`."""
 
@@ -55,29 +59,29 @@ def command(plan: Plan) -> list[str]:
 def main(plan: Plan) -> None:
     spinner = Spinner()
     if plan.wait_for is None:
-        _play(spinner, plan)
+        _run(spinner, plan)
         return
-    cues = os.open(plan.wait_for, os.O_RDWR)  # as a writer too, so that the FIFO never ends
+    fifo = os.open(plan.wait_for, os.O_RDWR)  # as a writer too, so that reading never gives EOF
     print("ready", flush=True)
-    while os.read(cues, 1):
-        _play(spinner, plan)
+    while os.read(fifo, 1):
+        _run(spinner, plan)
 
 
-def _play(spinner: Spinner, plan: Plan) -> None:
-    chance, cues = random.Random(plan.seed), list(plan.cue)
+def _run(spinner: Spinner, plan: Plan) -> None:
+    rng, triggers = random.Random(plan.seed), list(plan.triggers)
     bursts = []
     start_ns = next_ns = time.monotonic_ns()
     while True:
-        while cues and time.monotonic_ns() - start_ns >= plan.cue_after_ns:
-            Path(cues.pop()).write_bytes(b"!")
-        burst = _burst(spinner, plan, chance)
+        while triggers and time.monotonic_ns() - start_ns >= plan.trigger_after_ns:
+            Path(triggers.pop()).write_bytes(b"!")
+        burst = _burst(spinner, plan, rng)
         if plan.itemise:
             bursts.append(burst)
         if plan.seed is None:
             next_ns += plan.period_ns
         else:
             pause_ns = max(0, plan.period_ns - plan.busy_ns * plan.kernels)
-            next_ns = time.monotonic_ns() + round(pause_ns * chance.expovariate(1))
+            next_ns = time.monotonic_ns() + round(pause_ns * rng.expovariate(1))
         if max(next_ns, time.monotonic_ns()) - start_ns >= plan.duration_ns:
             break
         time.sleep(max(0, next_ns - time.monotonic_ns() - MS // 5) / SECOND)
@@ -90,8 +94,8 @@ def _play(spinner: Spinner, plan: Plan) -> None:
         draft.replace(plan.truth)
 
 
-def _burst(spinner: Spinner, plan: Plan, chance: random.Random) -> tuple[int, int, int]:
-    busy_ns = plan.busy_ns if plan.seed is None else round(plan.busy_ns * chance.expovariate(1))
+def _burst(spinner: Spinner, plan: Plan, rng: random.Random) -> tuple[int, int, int]:
+    busy_ns = plan.busy_ns if plan.seed is None else round(plan.busy_ns * rng.expovariate(1))
     start_ns = time.monotonic_ns()
     for kernels in [1] * plan.kernels if plan.one_by_one else [plan.kernels]:
         spinner.spin(busy_ns, kernels)

@@ -1,4 +1,4 @@
-"""Puts known loads on one GPU: a job, which goes through the same code as any other, and a neighbour."""
+"""Runs test loads on one GPU: a job, which is observed like any other, and a neighbour."""
 
 import os
 import select
@@ -25,10 +25,12 @@ from gpuwitness.supervise.request import Request
 from gpuwitness.supervise.run import supervise
 from gpuwitness.units import SECOND
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 
-class Performance(NamedTuple):
+class LoadRun(NamedTuple):
+    """gpuwitness's report on a run of test loads, and their ground truth."""
+
     report: Report
     job: Truth
     neighbour: Truth | None
@@ -45,24 +47,24 @@ def survey() -> tuple[Analysis, Report]:
     return analysis, build_report(analysis)
 
 
-def perform(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path | None = None) -> Performance:
-    """The neighbour makes its context beforehand, and plays on the job's cue."""
+def run_loads(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path | None = None) -> LoadRun:
+    """The neighbour creates its context beforehand, and starts its kernels when the job triggers it."""
     # Only NVIDIA's desktop driver gives UUIDs that CUDA knows. The others have a single GPU.
     environment = os.environb | ({b"CUDA_VISIBLE_DEVICES": uuid.encode()} if uuid.startswith("GPU-") else {})
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuwitness-")))
         job = replace(job, truth=str(folder / "job"))
         if neighbour:
-            os.mkfifo(cue := str(folder / "cue"))
-            job = replace(job, cue=(cue,))
+            os.mkfifo(trigger := str(folder / "trigger"))
+            job = replace(job, triggers=(trigger,))
             stack.enter_context(
-                waiting(replace(neighbour, wait_for=cue, truth=str(folder / "neighbour")), environment)
+                waiting(replace(neighbour, wait_for=trigger, truth=str(folder / "neighbour")), environment)
             )
         request = Request(
             command(job),
             Rules(gpus=(uuid,)),
             environment=environment,
-            timeout_ns=_PATIENCE_S * SECOND,
+            timeout_ns=_TIMEOUT_S * SECOND,
             capture=capture,
         )
         outcome = supervise(request)
@@ -70,7 +72,7 @@ def perform(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path |
             raise KeyboardInterrupt
         if outcome.error or outcome.end.status:
             raise outcome.error or GpuwitnessError(f"the test load failed with status {outcome.end.status}")
-        return Performance(
+        return LoadRun(
             outcome.report,
             read_truth(folder / "job"),
             read_truth(folder / "neighbour") if neighbour else None,
@@ -79,12 +81,12 @@ def perform(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path |
 
 @contextmanager
 def waiting(plan: Plan, environment: dict[bytes, bytes] | None = None) -> Iterator[int]:
-    """A load that has its context and waits for cues. Yields its pid."""
+    """Starts a load, which creates its context and then waits for triggers. Yields its pid."""
     pipe = subprocess.PIPE
     with subprocess.Popen(command(plan), stdin=subprocess.DEVNULL, stdout=pipe, env=environment) as process:
         try:
             assert process.stdout
-            if not select.select([process.stdout], [], [], _PATIENCE_S)[0] or not process.stdout.readline():
+            if not select.select([process.stdout], [], [], _TIMEOUT_S)[0] or not process.stdout.readline():
                 raise GpuwitnessError("the test load could not create a CUDA context")
             yield process.pid
         finally:
@@ -92,7 +94,7 @@ def waiting(plan: Plan, environment: dict[bytes, bytes] | None = None) -> Iterat
 
 
 def read_truth(path: Path) -> Truth:
-    """Waits for a load to finish its play."""
+    """Waits until a load has finished a run, and returns its ground truth."""
     deadline = time.monotonic() + 10
     while not path.exists():
         if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""Under WSL2 the GPU is shared with Windows, so the self-test also sends an intruder from that side."""
+"""Under WSL2 the GPU is shared with Windows, so the self-test also runs an intruder on Windows."""
 
 import os
 import select
@@ -14,19 +14,19 @@ from gpuwitness.errors import GpuwitnessError
 from gpuwitness.report import Report
 from gpuwitness.selftest.checks import Result
 from gpuwitness.selftest.load import Plan
-from gpuwitness.selftest.stage import perform
+from gpuwitness.selftest.stage import run_loads
 from gpuwitness.sources import wsl
 from gpuwitness.sources.wsl.interop import Interop, Program
 from gpuwitness.units import MS, SECOND, US, format_duration
 
 Checks = dict[str, Callable[[str], Result]]
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 _EXPECTED_OF_COUNTERS = {"selftest_needed", "sampled_only", "trace_unavailable"}
 
 
 def adapt(checks: Checks, sampled: bool) -> Checks:
-    """Counters cannot pass the checks of a trace. They get their own, which vouch only for them."""
+    """The checks for this machine. WSL2 without a trace has only Windows' counters, so weaker checks."""
     if not wsl.is_here():
         return checks
     if sampled:
@@ -38,12 +38,12 @@ def adapt(checks: Checks, sampled: bool) -> Checks:
 
 
 def counted_job(uuid: str) -> Result:
-    report, truth, _ = perform(uuid, Plan(busy_ns=3 * MS, period_ns=10 * MS, duration_ns=4 * SECOND))
+    report, truth, _ = run_loads(uuid, Plan(busy_ns=3 * MS, period_ns=10 * MS, duration_ns=4 * SECOND))
     return judge_counted(report, truth.busy_ns)
 
 
 def judge_counted(report: Report, true_ns: int) -> Result:
-    """A counter goes with its process, so up to the last of the four seconds is missing."""
+    """Windows drops a process's counter when it exits, so the last of the job's 4 s may be missing."""
     if unexpected := [reason for reason in report.reasons if reason.code not in _EXPECTED_OF_COUNTERS]:
         return Result(False, f"{unexpected[0].message} {unexpected[0].remedy}")
     busy_ns = sum(gpu.job.busy_ns or 0 for gpu in report.gpus if gpu.job)
@@ -53,14 +53,16 @@ def judge_counted(report: Report, true_ns: int) -> Result:
 
 def windows_intruder(uuid: str, busy_ns: int) -> Result:
     with tempfile.TemporaryDirectory(prefix="gpuwitness-") as folder:
-        os.mkfifo(cue := f"{folder}/cue")
-        job = Plan(busy_ns=20 * MS, duration_ns=3 * SECOND, cue=(cue,), cue_after_ns=3 * SECOND // 2)
-        with waiting_on_windows(Interop(), uuid, busy_ns, cue) as pid:
-            return judge_intruder(perform(uuid, job).report, pid)
+        os.mkfifo(trigger := f"{folder}/trigger")
+        job = Plan(
+            busy_ns=20 * MS, duration_ns=3 * SECOND, triggers=(trigger,), trigger_after_ns=3 * SECOND // 2
+        )
+        with waiting_on_windows(Interop(), uuid, busy_ns, trigger) as pid:
+            return judge_intruder(run_loads(uuid, job).report, pid)
 
 
 def judge_intruder(report: Report, pid: int) -> Result:
-    """It must be the intruder itself that is named, and not whoever else happened to draw."""
+    """The report must name the intruder itself. Contention from another Windows program does not count."""
     rows = (row for gpu in report.gpus for row in gpu.processes)
     row = next(
         (row for row in rows if (row.place, row.driver_pid, row.role) == ("Windows", pid, "other")), None
@@ -71,18 +73,18 @@ def judge_intruder(report: Report, pid: int) -> Result:
 
 
 @contextmanager
-def waiting_on_windows(interop: Interop, uuid: str, busy_ns: int, cue: str) -> Iterator[int]:
+def waiting_on_windows(interop: Interop, uuid: str, busy_ns: int, trigger: str) -> Iterator[int]:
     """A Windows process that has its context, and runs a kernel for each byte in a FIFO. Yields its pid."""
     ptx = Path(__file__).with_name("spin.ptx").read_text()
     try:
         program = interop.start("Intruder", ("Layouts", "Cuda", "Intruder"), [uuid, str(busy_ns), ptx])
     except OSError as error:
         raise GpuwitnessError(f"powershell.exe cannot be started: {error.strerror}") from error
-    cues, done = os.open(cue, os.O_RDWR), threading.Event()
+    fifo, done = os.open(trigger, os.O_RDWR), threading.Event()
 
     def relay() -> None:
         while not done.is_set():
-            if select.select([cues], [], [], 0.1)[0] and os.read(cues, 1):
+            if select.select([fifo], [], [], 0.1)[0] and os.read(fifo, 1):
                 program.send("go")
 
     relayer = threading.Thread(target=relay)
@@ -92,12 +94,12 @@ def waiting_on_windows(interop: Interop, uuid: str, busy_ns: int, cue: str) -> I
     finally:
         done.set()
         relayer.join()
-        os.close(cues)
+        os.close(fifo)
         program.close()
 
 
 def _await_ready(program: Program) -> int:
-    deadline, said = time.monotonic() + _PATIENCE_S, "it said nothing"
+    deadline, said = time.monotonic() + _TIMEOUT_S, "it said nothing"
     while time.monotonic() < deadline and (lines := program.receive(SECOND)) is not None:
         for line in filter(None, map(bytes.strip, lines)):
             if line.startswith(b"ready "):

@@ -10,7 +10,7 @@ def diagnose(readings: Readings) -> Diagnosis:
     platform = readings.platform
     setup = {"linux": linux.check, "jetson": jetson.check, "wsl1": wsl.check, "wsl2": wsl.check}[platform]
     findings = list(setup(readings))
-    if platform != "wsl1":  # whatever the sources advise, it cannot have a GPU
+    if platform != "wsl1":  # WSL1 never has a GPU, so the sources' advice to install a driver is wrong
         findings[:0] = [*capabilities.check(readings), *faults.check(readings)]
     gpus = [GpuSummary.of(gpu) for gpu in readings.survey.gpus]
     return Diagnosis(1, Machine(platform, readings.container, readings.kernel, gpus), findings)

@@ -1,4 +1,4 @@
-"""What gpuwitness can show here. The sources know best, so causes and remedies are theirs."""
+"""What gpuwitness can show here. Causes and remedies are those that the sources gave."""
 
 import re
 import time
@@ -32,13 +32,13 @@ def check(readings: Readings) -> Iterator[Finding]:
     if not survey.gpus:
         yield _no_gpu(readings)
     yield from _merge(
-        (gpu, each) for gpu in survey.gpus for each in _Gpu(readings, gpu, bool(untried)).check()
+        (gpu, each) for gpu in survey.gpus for each in _GpuChecks(readings, gpu, bool(untried)).check()
     )
 
 
 def _no_gpu(readings: Readings) -> Finding:
     if readings.platform == "wsl2" and not readings["/dev/dxg"].is_ok:
-        # The Linux sources ran, and the driver that they ask for would break CUDA here.
+        # Without /dev/dxg the Linux sources ran. They advise a Linux driver, which breaks CUDA under WSL2.
         return finding("gpu", "failed", "No GPU can be observed without /dev/dxg. The cause is below.")
     survey = readings.survey
     causes = (
@@ -50,14 +50,16 @@ def _no_gpu(readings: Readings) -> Finding:
 
 
 def _merge(findings: Iterable[tuple[Gpu, Finding]]) -> list[Finding]:
-    """GPUs that fare alike share a finding, and the findings of one check stay together."""
+    """GPUs with the same result share a finding, and the findings of one check stay together."""
     groups: dict[str, dict[Finding, list[str]]] = {}
     for gpu, each in findings:
         groups.setdefault(each.check, {}).setdefault(each, []).append(gpu.uuid)
     return [replace(each, gpus=tuple(uuids)) for group in groups.values() for each, uuids in group.items()]
 
 
-class _Gpu:
+class _GpuChecks:
+    """The checks of what gpuwitness can observe on one GPU."""
+
     def __init__(self, readings: Readings, gpu: Gpu, is_untried: bool) -> None:
         self._readings, self._survey, self._gpu, self._is_untried = readings, readings.survey, gpu, is_untried
 
@@ -88,12 +90,14 @@ class _Gpu:
         trace = self._coverage("trace")
         if not (trace or self._coverage("census")):
             yield finding("other_users", "unknown", "With no trace and no process list, nobody can be named.")
-        elif limits := [finding("other_users", "limited", *limit) for limit in self._name_limits(trace)]:
+        elif limits := [
+            finding("other_users", "limited", *limit) for limit in self._why_names_are_missing(trace)
+        ]:
             yield from limits
         else:
             yield finding("other_users", "ok", "Their processes are shown by name.")
 
-    def _name_limits(self, trace: Coverage | None) -> Iterator[tuple[str, Fix | None]]:
+    def _why_names_are_missing(self, trace: Coverage | None) -> Iterator[tuple[str, Fix | None]]:
         readings = self._readings
         if trace and trace.hides_other_users:
             as_admin = Fix("Run the container as root, with --cap-add SYS_ADMIN.")
@@ -102,9 +106,11 @@ class _Gpu:
         if readings.platform == "wsl2":
             yield "A process of another distro shows at best under a name of its own choosing.", None
         elif not self._survey.shares_driver_pids:
-            message = "Processes outside this PID namespace have no names, and the job is matched by count."
+            message = (
+                "Processes outside this PID namespace have no names, and the job's host pids are inferred."
+            )
             yield message, Fix("Share the host's pids: docker run --pid=host, or hostPID in Kubernetes.")
-        elif re.search(r"hidepid=(?!0|off)", readings["proc_mount"].text) and not _may_trace_all(readings):
+        elif _has_hidepid(readings) and not _has_cap_sys_ptrace(readings):
             yield "/proc is mounted with hidepid, which may hide their names.", fixes.OBSERVE_AS_ROOT
 
     def _process_lists(self) -> Finding:
@@ -112,15 +118,16 @@ class _Gpu:
             trace = self._coverage("trace")
             status: Status = "failed" if trace and trace.needs_census else "limited"
             return self._missing(
-                "process_lists", "census", status, "There are none, so idle holders go unseen"
+                "process_lists", "census", status, "There are none, so idle contexts go unseen"
             )
-        if self._survey.shares_driver_pids or self._readings.platform == "wsl2":  # there Windows keeps them
-            return finding("process_lists", "ok", "They show who holds the GPU.")
+        # Under WSL2 the lists come from Windows, so our PID namespace hides nobody.
+        if self._survey.shares_driver_pids or self._readings.platform == "wsl2":
+            return finding("process_lists", "ok", "They show who has a context on the GPU.")
         message = "They may leave out whoever is outside this PID namespace, so --strict cannot be met."
         return finding("process_lists", "limited", message)
 
     def _load_samples(self) -> Iterator[Finding]:
-        """A backend whose trace gives the load takes none."""
+        """No finding for a backend that needs no samples, because its trace gives the load."""
         if self._coverage("samples"):
             yield finding("load_samples", "ok", "They can be read.")
         elif self._refusal("samples") or self._survey.failures or not self._coverage("trace"):
@@ -155,6 +162,10 @@ class _Gpu:
         return finding(check, status, f"{loss}: no source delivered that for this GPU.")
 
 
-def _may_trace_all(readings: Readings) -> bool:
+def _has_hidepid(readings: Readings) -> bool:
+    return bool(re.search(r"hidepid=(?!0|off)", readings["proc_mount"].text))
+
+
+def _has_cap_sys_ptrace(readings: Readings) -> bool:
     found = re.search(r"CapEff:\s*([0-9a-f]+)", readings["capabilities"].text)
     return bool(found and int(found[1], 16) >> _CAP_SYS_PTRACE & 1)

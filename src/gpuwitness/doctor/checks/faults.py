@@ -45,10 +45,13 @@ def _obstacles(readings: Readings) -> Iterator[tuple[str, Fix | None]]:
         yield f"They can be counted with drivers {known}, and this one is {driver}.", _USE_NSYS
     if readings["borrowing"].outcome == "failed":
         cause = readings["borrowing"].error
-        yield f"They cannot be counted: a job's descriptor cannot be borrowed ({cause}).", _permit(readings)
+        yield (
+            f"They cannot be counted: a job's file descriptor cannot be copied ({cause}).",
+            _allow_pidfd_getfd(readings),
+        )
 
 
-def _permit(readings: Readings) -> Fix:
+def _allow_pidfd_getfd(readings: Readings) -> Fix:
     if numbers(readings.kernel) < _OLDEST_KERNEL:
         return Fix("That takes Linux 5.6 or later.")
     if (scope := readings["ptrace_scope"].text.strip()) == "3":

@@ -1,4 +1,4 @@
-"""Which Jetson this is. Its nvidia-smi, where it has one, knows nothing, so it is not judged."""
+"""Which Jetson this is. Its nvidia-smi, if any, prints N/A for most values, so it is not checked."""
 
 from collections.abc import Iterator
 

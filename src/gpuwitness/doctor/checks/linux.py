@@ -36,12 +36,8 @@ def check(readings: Readings) -> Iterator[Finding]:
 
 def container(readings: Readings) -> Iterator[Finding]:
     granted = {word.strip() for word in readings["$NVIDIA_DRIVER_CAPABILITIES"].text.split(",")} - {""}
-    if (
-        readings.container
-        and granted
-        and "all" not in granted
-        and (lacking := {"compute", "utility"} - granted)
-    ):
+    is_restricted = bool(granted) and "all" not in granted
+    if readings.container and is_restricted and (lacking := {"compute", "utility"} - granted):
         message = (
             f"NVIDIA_DRIVER_CAPABILITIES lacks {' and '.join(sorted(lacking))}, so libraries are left out."
         )

@@ -1,4 +1,4 @@
-"""Judges single facts about WSL and Windows, whether they were read here or pasted."""
+"""Checks single facts about WSL and Windows, whether they were read here or pasted."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,7 @@ from gpuwitness.doctor.formats import Distro, Smi, WslVersions, numbers
 from gpuwitness.units import plural
 
 _NEWEST_BAD_KERNEL, _OLDEST_GOOD_KERNEL = "5.10.16.3", "5.15.153.1"
-"""For cuda-gdb, by users' reports. NVIDIA's own minimum is the bad one."""
+"""From users' reports on cuda-gdb. NVIDIA documents 5.10.16.3 as the minimum, but it fails there."""
 _WINDOWS_11, _OLDEST_BUILD = 22000, 19044
 _CUDA_DRIVER, _DEBUGGER_DRIVER, _WINDOWS_10_PROFILER_DRIVER = 495, 535, 545
 DEFAULT_TIMEOUT_S = 2
@@ -73,7 +73,7 @@ def interop(is_enabled: bool) -> Finding:
 
 
 def registry(values: Mapping[str, int]) -> Iterator[Finding]:
-    """Says nothing of a value that is not among them."""
+    """A finding for each known registry value that is present."""
     if (interface := values.get("enableinterface")) == 1:
         yield finding("debugger", "ok", "The debugger interface is on.")
     elif interface is not None:
@@ -97,7 +97,7 @@ def registry(values: Mapping[str, int]) -> Iterator[Finding]:
         yield finding("scheduling", "note", f"Hardware-accelerated GPU scheduling is {state}.")
 
 
-def neighbours(distros: list[Distro]) -> Iterator[Finding]:
+def running_distros(distros: list[Distro]) -> Iterator[Finding]:
     running = [distro for distro in distros if distro.is_running and distro.version == 2]
     if len(running) > 1:
         docker = ", among them Docker Desktop" if any(d.name == "docker-desktop" for d in running) else ""

@@ -8,21 +8,21 @@ from gpuwitness.doctor.checks import linux, windows
 from gpuwitness.doctor.findings import Finding, Fix, finding
 from gpuwitness.doctor.readings import Readings
 
-_GPU_OFF = (
+_SETTINGS_THAT_DISABLE_THE_GPU = (
     (".wslconfig", "wsl2.gpusupport", False, "gpuSupport=false", fixes.WSLCONFIG),
     (".wslconfig", "wsl2.safemode", True, "safeMode=true", fixes.WSLCONFIG),
     ("wsl.conf", "gpu.enabled", False, "enabled=false under [gpu]", fixes.WSL_CONF),
     ("wsl.conf", "automount.ldconfig", False, "ldconfig=false", fixes.WSL_CONF),
 )
-"""The reading, the setting and its harmful value, and how to find it."""
-_UNSET = {
+"""The reading, the setting, the value that disables the GPU, how users write that, and the file's path."""
+_REGISTRY_DEFAULTS = {
     "enableinterface": 0,
     "rmprofilingadminonly": 1,
     "tdrdelay": windows.DEFAULT_TIMEOUT_S,
     "hwschmode": 0,
 }
-"""How Windows behaves without the value."""
-_KEYS = {"debugger": "enableinterface", "profiler": "rmprofilingadminonly"}
+"""What Windows assumes for a value that is not set."""
+_REGISTRY_VALUE_OF_CHECK = {"debugger": "enableinterface", "profiler": "rmprofilingadminonly"}
 
 
 def check(readings: Readings) -> Iterator[Finding]:
@@ -41,7 +41,7 @@ def check(readings: Readings) -> Iterator[Finding]:
 
 
 def _container(readings: Readings) -> Iterator[Finding]:
-    if not _windows_answers(readings):
+    if not _can_run_windows_programs(readings):
         yield finding("interop", "failed", "A container cannot observe Windows.", fixes.RUN_IN_DISTRO)
     if not readings["/dev/dxg"].is_ok:
         yield finding("gpu_support", "failed", "The container has no /dev/dxg.", fixes.PASS_GPU)
@@ -53,24 +53,24 @@ def _distro(readings: Readings, versions: formats.WslVersions | None) -> Iterato
     yield _interop(readings)
     if versions:
         yield windows.release(versions)
-    elif _windows_answers(readings):
+    elif _can_run_windows_programs(readings):
         message = "`wsl --version` gave no versions. The old WSL that is built into Windows gives none."
         yield finding("windows", "unknown", message, fixes.UPDATE_WSL)
-    yield from windows.neighbours(formats.distros(readings["wsl_distros"].text))
+    yield from windows.running_distros(formats.distros(readings["wsl_distros"].text))
     yield (support := _gpu_support(readings))
     if support.status == "ok":
         yield _cuda_library(readings)
 
 
-def _windows_answers(readings: Readings) -> bool:
-    """Every Windows has this key. Error messages are translated, so only success can be recognised."""
+def _can_run_windows_programs(readings: Readings) -> bool:
+    """Whether reg.exe read a key that every Windows has. Its errors are translated, and so unparsable."""
     return readings["registry_graphics"].is_ok
 
 
 def _interop(readings: Readings) -> Finding:
-    if _windows_answers(readings):
+    if _can_run_windows_programs(readings):
         return windows.interop(True)
-    if formats.switches(readings["wsl.conf"].text).get("interop.enabled") is False:
+    if formats.ini_booleans(readings["wsl.conf"].text).get("interop.enabled") is False:
         fix = fixes.restore_setting("enabled=false under [interop]", fixes.WSL_CONF)
         return finding("interop", "failed", "It is turned off, so Windows cannot be observed.", fix)
     if not formats.interop_is_enabled(readings["binfmt"].text):
@@ -85,13 +85,13 @@ def _interop(readings: Readings) -> Finding:
 
 def _gpu_support(readings: Readings) -> Finding:
     parts = {"/dev/dxg": "/dev/dxg", "wsl_libraries": "/usr/lib/wsl/lib/libcuda.so.1"}
-    if not readings["libcuda"].is_ok:  # there are other ways to tell the loader
+    if not readings["libcuda"].is_ok:  # ld.wsl.conf matters only if the loader did not find libcuda
         parts["ld.wsl.conf"] = "/etc/ld.so.conf.d/ld.wsl.conf"
     if not (missing := [path for name, path in parts.items() if not readings[name].is_ok]):
         return finding("gpu_support", "ok", "WSL provides /dev/dxg and NVIDIA's libraries.")
     message = f"WSL does not provide {' or '.join(missing)}."
-    for reading, setting, harmful, wording, file in _GPU_OFF:
-        if formats.switches(readings[reading].text).get(setting) is harmful:
+    for reading, setting, harmful, wording, file in _SETTINGS_THAT_DISABLE_THE_GPU:
+        if formats.ini_booleans(readings[reading].text).get(setting) is harmful:
             return finding("gpu_support", "failed", message, fixes.restore_setting(wording, file))
     return finding("gpu_support", "failed", message, fixes.UPDATE_WSL_AND_DRIVER)
 
@@ -130,12 +130,12 @@ def _adapters(readings: Readings) -> Iterator[Finding]:
 
 def _registry(readings: Readings) -> Iterator[Finding]:
     """reg.exe fails for a key that does not exist. That counts as unset only if it works for another."""
-    if not _windows_answers(readings):
-        for check in (*_KEYS, "kernel_timeout"):
+    if not _can_run_windows_programs(readings):
+        for check in (*_REGISTRY_VALUE_OF_CHECK, "kernel_timeout"):
             yield finding(check, "unknown", "Windows' registry could not be read.")
         return
-    values = _UNSET | formats.dwords(readings["registry_graphics"].text)
-    for check, name in _KEYS.items():
+    values = _REGISTRY_DEFAULTS | formats.dwords(readings["registry_graphics"].text)
+    for check, name in _REGISTRY_VALUE_OF_CHECK.items():
         if (reading := readings[f"registry_{check}"]).outcome in ("ok", "failed"):
             values |= formats.dwords(reading.text)
         else:
