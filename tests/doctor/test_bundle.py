@@ -1,3 +1,4 @@
+import json
 import textwrap
 
 import pytest
@@ -49,6 +50,11 @@ def test_other_text_is_not_a_bundle_and_a_bad_one_says_why():
         bundle.extract(whole[:200])
     with pytest.raises(GpuwitnessError, match="format 2; upgrade"):
         bundle.extract(whole.replace(": 1,", ": 2,", 1))
+    with pytest.raises(GpuwitnessError, match="damaged: Expected `int`"):
+        bundle.extract(whole.replace(": 1,", ': "1",', 1))
+    assert (
+        bundle.extract(json.dumps(dict(reversed(json.loads(whole).items()))))[0] == bundle.extract(whole)[0]
+    )
     with pytest.raises(GpuwitnessError, match="2 bundles"):
         bundle.extract(whole + whole)
 

@@ -16,7 +16,9 @@ from gpuwitness.doctor.readings import Readings
 from gpuwitness.errors import GpuwitnessError
 
 _FORMAT = 1
-_FORMAT_FIELD = re.compile(r'"gpuwitness_bundle":\s*(\d{1,9})')
+_FORMAT_FIELD = re.compile(r'"gpuwitness_bundle":\s*(\d{0,9})')
+_START = re.compile(r'\{\s*("version":\s*"[^"]*",\s*)?"(gpuwitness_bundle|readings)"')
+"""A bundle's opening brace, whatever the order of its three keys."""
 _QUOTE_MARKS = re.compile(r"^(?:> ?)+", re.MULTILINE)
 _DEFAULT_NAMES = {
     "root",
@@ -71,10 +73,10 @@ def extract(text: str) -> tuple[Readings | None, str]:
         return None, text
     if len(formats) > 1:
         raise GpuwitnessError(f"there are {len(formats)} bundles in the text; pass one at a time")
-    if formats[0] != str(_FORMAT):
+    if formats[0] not in ("", str(_FORMAT)):
         raise GpuwitnessError(f"the bundle has format {formats[0]}; upgrade gpuwitness to read it")
     text = _QUOTE_MARKS.sub("", text)
-    start = max(0, text.rfind("{", 0, text.index('"gpuwitness_bundle"')))
+    start = found.start() if (found := _START.search(text)) else 0
     try:
         _, end = json.JSONDecoder().raw_decode(text, start)
         return msgspec.json.decode(text[start:end], type=_Bundle).readings, text[:start] + text[end:]
