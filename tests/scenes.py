@@ -14,6 +14,8 @@ from typing import NamedTuple
 USER, STRANGER = 1000, 1001
 LONG_AGO, NEVER = -5000.0, 1e6
 _SWITCH_MS, _SLICE_MS = 0.085, 2.1
+_LISTED_EARLY_MS, _SHORTEST_LISTING_MS = (32, 254), 112
+"""How long before its first stay a real process is listed, and for how long at least if it gets that far."""
 
 
 @dataclass(eq=False)
@@ -27,6 +29,8 @@ class Actor:
     born: float
     died: float = NEVER
     execs: float = NEVER
+    wakes_ms: float | None = None
+    """How often its main thread runs when it has no work to hand in."""
 
 
 @dataclass(eq=False)
@@ -45,6 +49,16 @@ class Turn(NamedTuple):
     context: Context
     start: float
     end: float
+
+
+class Transfer(NamedTuple):
+    """Work on another engine: copying, allocating or decoding. It is all handed in at `queued`, if set."""
+
+    context: Context
+    kind: str
+    start: float
+    end: float
+    queued: float | None = None
 
 
 class Pause(NamedTuple):
@@ -81,6 +95,8 @@ class Scene:
         self.slow_lists = self._pauses(0.3, 400)
         """The driver keeps a poll waiting, and answers as things stand afterwards."""
         self.stopped = {name: self._pauses(0.1, 1900) for name in ("observer", "nvml", "trace")}
+        self.has_gpm, self.has_pcie_counts = chance.random() < 0.6, chance.random() < 0.95
+        self.transfers = [each for context in self.contexts for each in self._transfer(context)]
         schedules = [_schedule([c for c in self.contexts if c.gpu == gpu]) for gpu in range(self.gpus)]
         self.stays, self.work = zip(*schedules, strict=True)
 
@@ -123,6 +139,27 @@ class Scene:
         until = chance.choice([NEVER, max(moment, -20) + chance.uniform(1, 100)])
         actor.died = self._hold(actor, LONG_AGO, until, [(chance.uniform(-900, -400), 1), *bursts]).unlisted
 
+    def _transfer(self, context):
+        """A job may copy, and so may a neighbour that was there first. Some wake and do nothing."""
+        chance, actor = self._chance, context.actor
+        if actor.part == "job" and chance.random() < 0.15:
+            start = context.bursts[-1][0]
+            yield from self._clipped(Transfer(context, "copy", start, start + chance.choice([0.5, 40])))
+        elif actor.part == "neighbour" and actor.born == LONG_AGO:
+            actor.wakes_ms = chance.choice([None, None, 100])
+            if chance.random() < 0.3:
+                start = chance.choice([-1000, self._near_an_edge()])
+                kind, end = (
+                    chance.choice(["copy", "copy", "allocate", "decode"]),
+                    max(start, 0) + chance.choice([40, 400, 5000]),
+                )
+                queued = start if kind == "copy" and chance.random() < 0.5 else None
+                yield from self._clipped(Transfer(context, kind, start, end, queued))
+
+    def _clipped(self, transfer):
+        if transfer.start < transfer.context.destroyed:
+            yield transfer._replace(end=min(transfer.end, transfer.context.destroyed))
+
     def _cast_display(self):
         frames = [(t, 0.1) for t in range(-100, int(self.end) + 200, 50)]
         self._hold(self._actor("display", STRANGER, LONG_AGO, inside=True), LONG_AGO, NEVER, frames)
@@ -136,7 +173,8 @@ class Scene:
     def _live(self, actor, first_stay, length):
         """It creates a context and computes. It may be killed at any time, or exec and do so again."""
         chance = self._chance
-        earliest = max(first_stay - chance.uniform(1, 254), actor.born + 1)
+        first_stay = max(first_stay, actor.born + 1 + _LISTED_EARLY_MS[0])
+        earliest = max(first_stay - chance.uniform(*_LISTED_EARLY_MS), actor.born + 1)
         listed = earliest if actor.born > LONG_AGO else LONG_AGO
         ready = first_stay + chance.uniform(30, 85)
         bursts = [(first_stay + (ready - first_stay) * n / 11, 0.3) for n in range(12)]
@@ -158,13 +196,15 @@ class Scene:
 
     def _hold_again(self, actor):
         listed = actor.execs + self._chance.uniform(20, 700)
-        first_stay = listed + self._chance.uniform(1, 254)
+        first_stay = listed + self._chance.uniform(*_LISTED_EARLY_MS)
         bursts = [(first_stay + 5 * n, 0.3) for n in range(12)]
         actor.died = self._hold(actor, listed, first_stay + 150, bursts).unlisted + 1
 
     def _hold(self, actor, listed, destroyed, bursts):
         chance = self._chance
         unlisted = destroyed + chance.choice([chance.uniform(1, 30), chance.uniform(30, 250)])
+        if destroyed > bursts[0][0]:
+            unlisted = max(unlisted, listed + _SHORTEST_LISTING_MS)
         if actor.execs == NEVER and actor.died > destroyed:
             unlisted = min(unlisted, actor.died - 1)
         number = 1 + sum(context.actor is actor for context in self.contexts)

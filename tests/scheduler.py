@@ -100,7 +100,7 @@ def simulate(loads, duration_ns=4 * SECOND, gpu=H200, hand_over_ns=80 * US, tagg
     edges = np.arange(0, duration_ns + 1, SAMPLE_NS)
     work_ns = np.array([_by_slot(spans, edges) for spans in work]).T
     percent = np.minimum((work_ns.sum(1) + _by_slot(switching, edges)) * 100 // SAMPLE_NS, 99)
-    slots = Slots(edges, percent, np.full(len(percent), float(SAMPLE_NS)))
+    slots = Slots.of_samples(edges, percent, np.full(len(percent), float(SAMPLE_NS)))
     return Run(Stays(*np.array(stays).T.astype(np.int64, order="C")), slots, work_ns)
 
 

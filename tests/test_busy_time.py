@@ -74,7 +74,7 @@ def split(run, slots_a_step=5, measured=None):
     splitter, slots, found = Splitter(), run.slots, np.zeros((3, *run.work_ns.shape))
     for first in range(0, len(slots), slots_a_step):
         rows = slice(first, first + slots_a_step)
-        step = Slots(slots.edges[first : rows.stop + 1], slots.percent[rows], slots.period[rows])
+        step = Slots.of_samples(slots.edges[first : rows.stop + 1], slots.percent[rows], slots.length[rows])
         stays = run.stays.between(step.edges[0] - 450 * MS, step.edges[-1] + 100 * MS)
         contexts = np.unique(stays.context)
         shares = splitter.split(stays, contexts, contexts.tolist(), step, measured)
@@ -127,7 +127,9 @@ def drawn(path):
     start, end, load = np.array(data["stays"]).T
     edges, stays = np.array(data["edges_ns"]), Stays(start, end, load + 1, np.full(len(load), Tag.END))
     return Run(
-        stays, Slots(edges, np.array(data["percent"]), np.diff(edges) * 1.0), np.array(data["work_ns"])
+        stays,
+        Slots.of_samples(edges, np.array(data["percent"]), np.diff(edges) * 1.0),
+        np.array(data["work_ns"]),
     )
 
 
@@ -141,7 +143,7 @@ def test_the_benchmarks_real_loads_second_by_second(measured):
 def test_an_idle_resident_gets_none_of_a_newcomers_load():
     edges, contexts = np.arange(4) * 200 * MS, np.array([RESIDENT_CONTEXT, 1])
     stays = Stays(np.array([0, 300 * MS]), np.array([300 * MS, SECOND]), contexts, np.full(2, Tag.END))
-    slots = Slots(edges, np.array([0.0, 49, 99]), np.full(3, 200.0 * MS))
+    slots = Slots.of_samples(edges, np.array([0.0, 49, 99]), np.full(3, 200.0 * MS))
     resident_ns, newcomer_ns = Splitter().split(stays, contexts, [0, 1], slots).busy.sum(0)
     assert resident_ns < 3 * MS and newcomer_ns > 290 * MS
 
@@ -216,7 +218,7 @@ def test_a_change_of_habits_is_followed_within_seconds():
 
 def test_without_samples_the_bounds_still_hold():
     run = simulate(mix("random", 0))
-    run.slots = Slots(run.slots.edges, run.slots.percent * np.nan, run.slots.period * np.nan)
+    run.slots = Slots.of_samples(run.slots.edges, run.slots.percent * np.nan, run.slots.length * np.nan)
     scores = simulated([run])
     assert scores.bounds_hold() and ((scores.low <= scores.busy) & (scores.busy <= scores.high)).all()
 

@@ -11,19 +11,21 @@ from msgspec.structs import replace
 
 from gpuwitness.evidence.job import Job
 from tests.recordings import codes, report_of
-from tests.scenes import LONG_AGO, Scene, after, before
+from tests.scenes import LONG_AGO, Scene, before
 from tests.test_verdict_rules import changed
 from tests.witness import frames, periods_ms
 
 QUICK_SEEDS = range(200)
+LEAST_TRANSFER_MS = 12
 
 
 def truth(scene):
-    """Spoilt, clean, or neither where docs/verdicts.md says that the evidence cannot tell."""
+    """Spoilt, clean, or neither: a neighbour at the very edge, broken coverage, or an unprovable excuse."""
     on_gpus = {truth_on(scene, gpu) for gpu in range(scene.gpus)}
     if "spoilt" in on_gpus:
-        return "spoilt unseen" if job_cannot_be_followed(scene) else "spoilt"
+        return "spoilt"
     is_clean = on_gpus <= {"clean", "no job"} and scene.is_whole and excuses_can_be_proven(scene)
+    is_clean &= not any(c.actor.part == "job" and c.listed < scene.end < c.unlisted for c in scene.contexts)
     return "clean" if is_clean and not is_hidden_by_proc(scene) else "neither"
 
 
@@ -33,13 +35,20 @@ def truth_on(scene, gpu):
     if not work:
         return "idle job" if contexts else "no job"
 
-    def neighbour_worked(start, end):
+    def neighbour_worked(start, end, is_certain=False):
+        """A certain case on another engine is longer than the budget for copies, and than a video frame."""
+        end, least = min(end, scene.end), LEAST_TRANSFER_MS * is_certain
         turns = (turn for turn in scene.work[gpu] if turn.context.actor.part == "neighbour")
-        return any(turn.end > start and turn.start < min(end, scene.end) for turn in turns)
+        transfers = (
+            t for t in scene.transfers if t.context.gpu == gpu and t.context.actor.part == "neighbour"
+        )
+        return any(turn.end > start and turn.start < end for turn in turns) or any(
+            min(each.end, end) - max(each.start, start) > least for each in transfers
+        )
 
     listed, unlisted = min(c.listed for c in contexts), max(c.unlisted for c in contexts)
     gone = before(scene.slow_lists, max(turn.context.destroyed for turn in work))
-    if neighbour_worked(0 if listed == LONG_AGO else work[0].start, max(gone, work[-1].end)):
+    if neighbour_worked(0 if listed == LONG_AGO else work[0].start, max(gone, work[-1].end), True):
         return "spoilt"
     return (
         "at an edge" if neighbour_worked(max(listed, 0) - 0.1, unlisted + periods_ms(scene)[0]) else "clean"
@@ -52,18 +61,6 @@ def is_hidden(scene, actor):
 
 def is_hidden_by_proc(scene):
     return scene.has_hidepid and any(a.part == "job" and is_hidden(scene, a) for a in scene.actors)
-
-
-def job_cannot_be_followed(scene):
-    ran = {turn.context for work in scene.work for turn in work if turn.start < scene.end}
-    for context in (c for c in scene.contexts if c.actor.part in ("job", "friend") and c.listed > LONG_AGO):
-        polled = after(scene.slow_lists, after(scene.stopped["nvml"], context.listed + periods_ms(scene)[0]))
-        is_unlisted = polled >= context.unlisted
-        if scene.in_namespace and context not in ran and context.listed < scene.end:
-            return True
-        if is_unlisted and (is_hidden(scene, context.actor) or (scene.in_namespace and scene.slow_lists)):
-            return True
-    return is_hidden_by_proc(scene)
 
 
 def excuses_can_be_proven(scene):
@@ -117,5 +114,5 @@ def test_clean_run_is_never_contended_and_seldom_unqualified():
 if __name__ == "__main__":
     all_seeds = range(*map(int, sys.argv[1:]))
     for found, count in sorted(Counter(map(outcome, all_seeds)).items()):
-        is_wrong = found in {("spoilt", "exclusive"), ("spoilt unseen", "exclusive"), ("clean", "contended")}
+        is_wrong = found in {("spoilt", "exclusive"), ("clean", "contended")}
         print(count, *found, *(seeds_with(found, all_seeds) if is_wrong else ()))

@@ -1,5 +1,7 @@
 """The evidence that the real sources would give of a synthetic scene."""
 
+from functools import partial
+
 from gpuwitness.evidence.job import Job, JobEnd
 from gpuwitness.evidence.machine import SelftestOutcome
 from gpuwitness.evidence.stream import OBSERVER, Framer
@@ -9,10 +11,21 @@ from gpuwitness.sources.nvidia.trace import TraceSource
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.source import Runner
 from gpuwitness.units import MS, US
-from tests.scenes import after
+from tests.scenes import LONG_AGO, after
 from tests.synthetic import START_NS
 from tools.replay import KEEPER_PID
-from tools.standins import RECORD, UUID, StandInClock, StandInDriver, StandInFiles, StandInNvml, Task, World
+from tools.standins import (
+    PCIE_BYTES_PER_SECOND,
+    RECORD,
+    UUID,
+    VIDEO_RECORD,
+    StandInClock,
+    StandInDriver,
+    StandInFiles,
+    StandInNvml,
+    Task,
+    World,
+)
 
 _OPENED_MS, _SAMPLE_MS = -30, 200
 _UUIDS = UUID, UUID[:-1] + "1"
@@ -34,10 +47,59 @@ class _View(World):
         stays = [stay for stay in scene.stays[gpu] if stay.start > _OPENED_MS]
         self._records = [(t, tag, s.context) for s in stays for t, tag in ((s.start, 6), (s.end, 7))]
         self._drained = 0
+        self.has_gpm, self.has_pcie_counts, self.gpu = scene.has_gpm, scene.has_pcie_counts, gpu
+        self._video_ms = _OPENED_MS
 
     @property
     def now_ns(self):
         return _ns(self.t_ms)
+
+    @now_ns.setter
+    def now_ns(self, t_ns):
+        self.t_ms = (t_ns - START_NS) / MS
+
+    def transfers(self, *kinds):
+        return [each for each in self.scene.transfers if each.kind in kinds and each.context.gpu == self.gpu]
+
+    def memory_bytes(self, context):
+        """A context gets most of its memory once it has been on the engine."""
+        is_made = context.listed == LONG_AGO or min(self.t_ms, context.destroyed) > context.bursts[0][0] + 25
+        return (520 if is_made else 16) << 20
+
+    def used_bytes(self):
+        """A loop of allocations shows here, and not in the lists."""
+        there = [c for c in self.scene.contexts if c.gpu == self.gpu and c.listed <= self.t_ms < c.unlisted]
+        loops = sum(each.start <= self.t_ms < each.end for each in self.transfers("allocate"))
+        sizes = {c.actor: self.memory_bytes(c) + (6 << 20) for c in reversed(there)}
+        return sum(sizes.values()) + (loops << 32) * (int(self.t_ms / 7) % 2)
+
+    def totals(self, t_ns):
+        t_ms = (t_ns - START_NS) / MS
+        work_ms, copy_ms = (
+            sum(max(0, min(each.end, t_ms) - each.start) for each in turns)
+            for turns in (self.scene.work[self.gpu], self.transfers("copy"))
+        )
+        return work_ms * MS, copy_ms / 1000 * 0.9 * PCIE_BYTES_PER_SECOND
+
+    def flush_video(self):
+        since, self._video_ms = self._video_ms, self.t_ms
+        return b"".join(
+            VIDEO_RECORD.pack(
+                n % 2, 0, 1, 0 if self.uid not in (0, actor.uid) else actor.host_pid, _ns(t_ms) + 10**18, 2, 0
+            )
+            for each in self.transfers("decode")
+            for actor in [each.context.actor]
+            for n in range(2 * int((each.end - each.start) / 6))
+            if since < (t_ms := each.start + 3 * n) <= self.t_ms
+        )
+
+    def _turns(self, actor):
+        """It runs to hand in work, all the time while it feeds another engine, and when it wakes."""
+        now, own = self.t_ms, [c for c in self.scene.contexts if c.actor is actor]
+        turns = sum(t <= now for c in own for t in (c.listed, c.destroyed, *(t for t, _ in c.bursts)))
+        for each in (each for each in self.scene.transfers if each.context in own and each.start <= now):
+            turns += 1 if each.queued else 1 + int(min(now, each.end) - each.start)
+        return turns + (int((now - LONG_AGO) / actor.wakes_ms) if actor.wakes_ms else 0)
 
     def tasks(self):
         tasks = {KEEPER_PID: Task(1, 0, self.uid, has_gpu_open=False)}
@@ -48,7 +110,9 @@ class _View(World):
                 name = (
                     b"successor" if self.t_ms > actor.execs and actor.part == "job" else actor.part.encode()
                 )
-                tasks[actor.local_pid] = Task(parent, _ns(actor.born), actor.uid, name)
+                tasks[actor.local_pid] = Task(
+                    parent, _ns(actor.born), actor.uid, name, turns=_Lazy(self._turns, actor)
+                )
         return tasks
 
     def flush(self):
@@ -62,13 +126,23 @@ class _View(World):
         return raw, 0
 
 
+class _Lazy:
+    """A number that is worked out only if it is printed."""
+
+    def __init__(self, function, argument):
+        self._call = partial(function, argument)
+
+    def __index__(self):
+        return self._call()
+
+
 class _Driver(StandInDriver):
     def __init__(self, view, gpu):
         super().__init__(view)
         self._uuid = _UUIDS[gpu].encode()
 
-    def _control(self, command, parameters):
-        status = super()._control(command, parameters)
+    def _control(self, target, command, parameters):
+        status = super()._control(target, command, parameters)
         if command == 0x2080014A:
             parameters[12 : 12 + len(self._uuid)] = self._uuid
         return status
@@ -76,6 +150,7 @@ class _Driver(StandInDriver):
 
 class _Nvml(StandInNvml):
     def __init__(self, view):
+        super().__init__(view)
         self._view, self._scene = view, view.scene
 
     def start(self):
@@ -92,12 +167,24 @@ class _Nvml(StandInNvml):
 
     def holders(self, index, kind):
         now = self._view.t_ms = after(self._scene.slow_lists, self._view.t_ms)
-        there = (c.actor for c in self._scene.contexts if c.gpu == index and c.listed <= now < c.unlisted)
+        there = [c for c in self._scene.contexts if c.gpu == index and c.listed <= now < c.unlisted]
         return [
-            (actor.local_pid, 1 << 20)
-            for actor in there
-            if actor.local_pid and kind == ("graphics" if actor.part == "display" else "compute")
+            (c.actor.local_pid, self._view.memory_bytes(c))
+            for c in reversed(there)
+            if c.actor.local_pid and kind == ("graphics" if c.actor.part == "display" else "compute")
         ]
+
+    def memory_bytes(self, index):
+        self._view.gpu = index
+        return super().memory_bytes(index)
+
+    def gpm_rates(self, index):
+        self._view.gpu = index
+        return super().gpm_rates(index)
+
+    def link_counts(self, index):
+        self._view.gpu = index
+        return super().link_counts(index)
 
     def device_samples(self, index, after_us):
         return [(wall_us, percent) for wall_us, _, percent in self._samples(index, after_us)]
@@ -114,13 +201,15 @@ class _Nvml(StandInNvml):
     def _samples(self, index, after_us):
         for t_ms in range(self._scene.seed % _SAMPLE_MS - 1000, int(self._view.t_ms), _SAMPLE_MS):
             if (wall_us := (_ns(t_ms) + World.wall_offset_ns) // US) > after_us:
-                spans = (min(w.end, t_ms) - max(w.start, t_ms - _SAMPLE_MS) for w in self._scene.work[index])
+                self._view.gpu = index
+                turns = [*self._scene.work[index], *self._view.transfers("copy", "allocate")]
+                spans = (min(w.end, t_ms) - max(w.start, t_ms - _SAMPLE_MS) for w in turns)
                 yield wall_us, t_ms, min(99, int(100 * sum(ms for ms in spans if ms > 0) / _SAMPLE_MS))
 
 
 def periods_ms(scene):
     """Of the census and the trace, as `run` sets them."""
-    return (20, 100) if scene.in_namespace else (50, 200)
+    return (20, 100) if scene.in_namespace else (20 if scene.uid else 50, 200)
 
 
 def _polled(name, source, view, stopped, end_ms):

@@ -94,6 +94,10 @@ class RecordedWorld(World):
             if not (self.job_has_exited and pid in self.job_pids)
         ]
 
+    def used_bytes(self) -> int:
+        """The recordings lack it. None of those made in a namespace has an idle holder outside."""
+        return sum({pid: size for kind in _LISTS for pid, size in self.holders(kind)}.values())
+
     def device_samples(self) -> deque[Any]:
         return self._device_samples
 

@@ -12,11 +12,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuwitness.evidence.processes import ContextKind
-from gpuwitness.sources.nvidia.nvml import NOT_FOUND, NOT_SUPPORTED, Nvml, NvmlError
+from gpuwitness.sources.nvidia.nvml import NOT_FOUND, NOT_SUPPORTED, GpmRates, LinkCounts, Nvml, NvmlError
 from gpuwitness.sources.system import Clock, Devices, Files
 
 UUID = "GPU-00000000-0000-0000-0000-000000000000"
 RECORD = struct.Struct("<HHIBBHIIHBBQ")
+VIDEO_RECORD = struct.Struct("<8xBxHIQQ8xBB6x")
+"""Event, number, context, pid, GPU time, the engine's kind and its number."""
+PCIE_BYTES_PER_SECOND = 32 * 10**9
 OBSERVER_PID = 4_000_000
 _INVALID_ARGUMENT, _NO_MEMORY, _NOT_SUPPORTED = 0x1F, 0x51, 0x56
 
@@ -30,6 +33,8 @@ class Task(NamedTuple):
     name: bytes = b""
     cgroup: str = "/"
     has_gpu_open: bool = True
+    turns: int | None = None
+    """How often its main thread has run. None if its threads are not shown."""
 
 
 class World:
@@ -46,6 +51,7 @@ class World:
     now_ns = 0
     wall_offset_ns = 1_800_000_000 * 10**9
     asleep_ns = 0
+    has_gpm = has_pcie_counts = False
 
     def gpu_time_ns(self) -> int:
         return self.now_ns + 10**18
@@ -54,8 +60,18 @@ class World:
         """The raw records since the last flush, and how many the driver dropped before they reached us."""
         return b"", 0
 
+    def flush_video(self) -> bytes:
+        return b""
+
     def holders(self, kind: ContextKind) -> list[tuple[int, int]]:
         return []
+
+    def used_bytes(self) -> int | None:
+        return None
+
+    def totals(self, t_ns: int) -> tuple[float, float]:
+        """Up to then: the nanoseconds of graphics and compute work, and the bytes copied to the GPU."""
+        return 0, 0
 
     def device_samples(self) -> Iterable[tuple[int, int]]:
         return []
@@ -80,6 +96,9 @@ class StandInClock(Clock):
     def boot_ns(self) -> int:
         return self._world.now_ns + self._world.asleep_ns
 
+    def sleep(self, length_ns: int) -> None:
+        self._world.now_ns += length_ns
+
 
 class StandInFiles(Files):
     def __init__(self, world: World) -> None:
@@ -92,6 +111,8 @@ class StandInFiles(Files):
         if path == "/proc/driver/nvidia/version":
             return f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {self._world.driver}\n".encode()
         pid, task, rest = self._find(path)
+        if rest.startswith("task/"):
+            return self._thread_file(pid, task, *rest.split("/")[1:])
         ticks = task.start_ns * os.sysconf("SC_CLK_TCK") // 10**9
         return {
             "stat": b"%d (%s) S %d %s%d 0\n" % (pid, task.name, task.parent, b"0 " * 17, ticks),
@@ -99,6 +120,15 @@ class StandInFiles(Files):
             "cmdline": task.name,
             "cgroup": f"0::{task.cgroup}\n".encode(),
         }[rest]
+
+    def _thread_file(self, pid: int, task: Task, tid: str, name: str) -> bytes:
+        """Beside the main thread there is the driver's, which wakes ten times a second."""
+        if task.turns is None:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+        comm, turns = (
+            (task.name, task.turns) if int(tid) == pid else (b"cuda-EvtHandlr", self._world.now_ns // 10**8)
+        )
+        return b"%s (%s) S 1\n" % (tid.encode(), comm) if name == "stat" else b"1000 0 %d\n" % turns
 
     def readlink(self, path: str) -> str:
         pid, task, rest = self._find(path)
@@ -112,6 +142,8 @@ class StandInFiles(Files):
     def listdir(self, path: str) -> list[str]:
         if path == "/proc":
             return [str(pid) for pid in self._world.tasks()]
+        if path.endswith("/task"):
+            return [str(pid := self._find(path)[0]), str(pid + OBSERVER_PID)]
         if self._world.uid not in (0, self._find(path)[1].uid):
             raise PermissionError(errno.EACCES, "Permission denied", path)
         return ["3"]
@@ -123,6 +155,29 @@ class StandInFiles(Files):
         if not name.isdigit() or not (task := self._world.tasks().get(int(name))):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
         return int(name), task, rest
+
+
+class _EventBuffer:
+    """A ring that keeps the oldest records, and its header."""
+
+    def __init__(self, header: mmap.mmap, ring: mmap.mmap, record_bytes: int, capacity: int) -> None:
+        self._header, self._ring, self._size, self.capacity = header, ring, record_bytes, capacity
+        self._get = self._put = self._dropped = 0
+
+    def fill(self, records: bytes, dropped: int = 0) -> None:
+        self._dropped += dropped
+        for start in range(0, len(records), self._size):
+            if (self._put + 1) % self.capacity == self._get:
+                self._dropped += 1
+            else:
+                at = self._put * self._size
+                self._ring[at : at + self._size] = records[start : start + self._size]
+                self._put = (self._put + 1) % self.capacity
+        struct.pack_into("<II8xQ", self._header, 0, self._get, self._put, self._dropped)
+
+    def update_get(self, get: int) -> None:
+        self._get, self._dropped = get, 0
+        self.fill(b"")
 
 
 class StandInDriver(Devices):
@@ -138,7 +193,9 @@ class StandInDriver(Devices):
         self._numbers = iter(range(100, 1 << 30))
         self._memory: dict[int, mmap.mmap] = {}
         self._mapped: dict[int, mmap.mmap] = {}
-        self._get = self._put = self._dropped = self.capacity = 0
+        self._buffers: dict[int, _EventBuffer] = {}
+        self.switches: _EventBuffer | None = None
+        self._video: _EventBuffer | None = None
 
     def open(self, path: str, flags: int = os.O_RDWR) -> int:
         if path not in ("/dev/nvidiactl", f"/dev/nvidia{self.MINOR}"):
@@ -171,7 +228,12 @@ class StandInDriver(Devices):
         elif number == 0x2A:
             address, size = struct.unpack_from("<QI", argument, 16)
             parameters = (ctypes.c_char * size).from_address(address) if size else bytearray()
-            struct.pack_into("<I", argument, 28, self._control(argument_at(argument, 8), parameters))
+            struct.pack_into(
+                "<I",
+                argument,
+                28,
+                self._control(argument_at(argument, 4), argument_at(argument, 8), parameters),
+            )
 
     def _alloc(self, handle: int, kind: int, address: int, size: int | None) -> int:
         wanted = {0x41: 4, 0x80: 56, 0x2080: 4, 0x90CD: 72, 0x90CE: 128 if self._major >= 545 else 120}[kind]
@@ -183,12 +245,14 @@ class StandInDriver(Devices):
                 return _NO_MEMORY
             self._memory[handle] = mmap.mmap(-1, length)
         elif kind == 0x90CD:
-            self.capacity = argument_at(parameters, 20)
-            self._header, self._ring = (self._memory[argument_at(parameters, at)] for at in (60, 64))
+            header, ring = (self._memory[argument_at(parameters, at)] for at in (60, 64))
+            self._buffers[handle] = _EventBuffer(
+                header, ring, argument_at(parameters, 16), argument_at(parameters, 20)
+            )
         return 0
 
-    def _control(self, command: int, parameters) -> int:
-        sizes = {0x205: 32, 0x2080014A: 268, 0x20801701: 16, 0x20800403: 8, 0x20801238: 24}
+    def _control(self, target: int, command: int, parameters) -> int:
+        sizes = {0x205: 32, 0x2080014A: 268, 0x20801701: 16, 0x20800403: 8, 0x20801238: 24, 0x20800309: 20}
         if len(parameters) != (sizes | {0x90CD0101: 8, 0x90CD0102: 8, 0x90CD0104: 0})[command]:
             return _INVALID_ARGUMENT
         if command == 0x2080014A:
@@ -199,29 +263,18 @@ class StandInDriver(Devices):
             struct.pack_into("<Q", parameters, 0, self._world.gpu_time_ns())
         elif command == 0x20801238:
             self.binds += 1
+            self.switches = self._buffers[argument_at(parameters, 0)]
             struct.pack_into("<I", parameters, 20, self._world.bind_refusal)
             return _NOT_SUPPORTED if self._world.bind_refusal else 0
         elif command == 0x90CD0104:
-            self._fill_ring()
+            self.switches.fill(*self._world.flush())
+            if self._video:
+                self._video.fill(self._world.flush_video())
+        elif command == 0x20800309:
+            self._video = self._buffers[argument_at(parameters, 0)]
         elif command == 0x90CD0102:
-            self._get, self._dropped = argument_at(parameters, 0), 0
-            self._write_header()
+            self._buffers[target].update_get(argument_at(parameters, 0))
         return 0
-
-    def _fill_ring(self) -> None:
-        records, dropped = self._world.flush()
-        self._dropped += dropped
-        for start in range(0, len(records), RECORD.size):
-            if (self._put + 1) % self.capacity == self._get:
-                self._dropped += 1
-            else:
-                at = self._put * RECORD.size
-                self._ring[at : at + RECORD.size] = records[start : start + RECORD.size]
-                self._put = (self._put + 1) % self.capacity
-        self._write_header()
-
-    def _write_header(self) -> None:
-        struct.pack_into("<II8xQ", self._header, 0, self._get, self._put, self._dropped)
 
 
 def argument_at(data, offset: int) -> int:
@@ -231,6 +284,7 @@ def argument_at(data, offset: int) -> int:
 class StandInNvml(Nvml):
     def __init__(self, world: World) -> None:
         self._world = world
+        self._gpm_ns: dict[int, int] = {}
 
     def start(self) -> int:
         return 1
@@ -253,10 +307,36 @@ class StandInNvml(Nvml):
     def process_samples(self, index: int, after_us: int) -> list[tuple[int, int, int]]:
         return _after(self._world.process_samples(), after_us)
 
+    def memory_bytes(self, index: int) -> tuple[int, int]:
+        used = self._world.used_bytes()
+        return self._not_recorded(index) if used is None else (used, 80 << 30)
+
+    def pcie_bytes_per_second(self, index: int) -> int:
+        return PCIE_BYTES_PER_SECOND
+
+    def gpm_rates(self, index: int) -> GpmRates | None:
+        """Like the real ones, the counters are renewed every 100 ms."""
+        if not self._world.has_gpm:
+            self._not_recorded(index)
+        since_ns, until_ns = (
+            self._gpm_ns.get(index),
+            self._world.now_ns - (self._world.now_ns + 37 * 10**6) % 10**8,
+        )
+        self._gpm_ns[index] = until_ns
+        if since_ns in (None, until_ns):
+            return since_ns and GpmRates(0, 0, 0)
+        work_ns, size = (b - a for a, b in zip(*map(self._world.totals, (since_ns, until_ns)), strict=True))
+        return GpmRates(100 * work_ns / (until_ns - since_ns), size * 10**9 / (until_ns - since_ns), 0)
+
+    def link_counts(self, index: int) -> LinkCounts:
+        if not self._world.has_pcie_counts:
+            self._not_recorded(index)
+        return LinkCounts(round(self._world.totals(self._world.now_ns)[1]) % 2**32, 0)
+
     def _not_recorded(self, index: int):
         raise NvmlError(NOT_SUPPORTED, "NVML: Not Supported")
 
-    has_mig = is_vgpu = memory_bytes = power_watts = power_limit_watts = temperature_celsius = _not_recorded
+    has_mig = is_vgpu = power_watts = power_limit_watts = temperature_celsius = _not_recorded
 
 
 def _after(samples, after_us: int) -> list:

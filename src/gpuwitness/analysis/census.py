@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from gpuwitness.analysis.roster import Party, Roster
-from gpuwitness.evidence.processes import Census, ContextKind
+from gpuwitness.analysis.series import Period
+from gpuwitness.analysis.used_memory import UsedMemory
+from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Census, ContextKind
 from gpuwitness.units import MS, SECOND
 
 LISTED_LATE_NS = 100 * MS
@@ -42,6 +44,10 @@ class Holders:
         """When someone came or went."""
         self.memory_peaks: dict[frozenset[Party], dict[Party, int]] = {}
         """For each set of holders that was seen together, their memory when its sum was highest."""
+        self.memory = UsedMemory()
+        self.pauses: list[Period] = []
+        """Between two polls, and long enough for a process to come, work and go."""
+        self._recent: dict[Party, Tenure] = {}
         self._roster = roster
         self._listed: dict[int, Party] = {}
         self._started = False
@@ -56,18 +62,31 @@ class Holders:
             tenure.proven_until_ns = previous_ns if census.t_ns - previous_ns > PROMPT_NS else census.t_ns
         for holder in census.holders:
             new = Tenure(previous_ns, census.t_ns, census.t_ns, from_the_start=not self._started)
-            tenure = self.tenures.setdefault(listed[holder.pid], new)
+            tenure = self._recent[listed[holder.pid]] = self.tenures.setdefault(listed[holder.pid], new)
             tenure.last_ns, tenure.memory_bytes = census.t_ns, holder.memory_bytes
             tenure.gone_ns = tenure.proven_until_ns = None
             tenure.kinds.update(holder.kinds)
             if holder.memory_bytes is not None:
                 tenure.peak_memory_bytes = max(tenure.peak_memory_bytes or 0, holder.memory_bytes)
+        polls = Period(previous_ns, census.t_ns)
+        if polls.length_ns > SHORTEST_CONTEXT_NS:
+            self.pauses.append(polls)
+        self.memory.add_lists({listed[holder.pid]: holder for holder in census.holders}, polls)
+        if census.used_bytes:
+            self.memory.add_used(census.used_bytes, polls)
         if listed != self._listed:
             self.changes_ns.append(census.t_ns)
         self._listed, self._started = listed, True
         memory = {listed[h.pid]: h.memory_bytes for h in census.holders if h.memory_bytes is not None}
         if sum(memory.values()) > sum(self.memory_peaks.get(frozenset(memory), {}).values()):
             self.memory_peaks[frozenset(memory)] = memory
+
+    def during(self, period: Period) -> dict[Party, Tenure]:
+        """For periods that come in the order of time."""
+        self._recent = {
+            p: t for p, t in self._recent.items() if t.gone_ns is None or t.gone_ns > period.start_ns
+        }
+        return {party: tenure for party, tenure in self._recent.items() if tenure.first_ns <= period.end_ns}
 
     def party(self, pid: int, t_ns: int) -> Party:
         """A holder stays who it was for as long as the driver lists it, unless its pid is reused."""
@@ -95,5 +114,7 @@ class Holders:
 
     def forget(self, before_ns: int) -> None:
         self.tenures = {p: t for p, t in self.tenures.items() if t.gone_ns is None or t.gone_ns >= before_ns}
+        self.memory.forget(before_ns)
+        self.pauses = [pause for pause in self.pauses if pause.end_ns >= before_ns]
         self.changes_ns = [t_ns for t_ns in self.changes_ns if t_ns >= before_ns]
         self.memory_peaks = {k: v for k, v in self.memory_peaks.items() if k <= self.tenures.keys()}

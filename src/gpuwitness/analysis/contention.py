@@ -16,7 +16,7 @@ from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
 from gpuwitness.evidence.job import Rules
 from gpuwitness.report import Reason
-from gpuwitness.units import FOREVER, SECOND, US, plural, round_up
+from gpuwitness.units import SECOND, US, plural, round_up
 
 _STAY_COST_NS = 100 * US
 """About what a stay takes beyond its work."""
@@ -29,21 +29,35 @@ class Contention:
         self.scene, self.rules, self.doubts, self.cast = scene, rules, doubts, doubts.cast
 
     def reasons(self) -> Iterator[Reason]:
-        for party, span in () if self.is_tolerated else self.intruders.items():
+        for party in () if self.is_tolerated else self.intruders:
             if party == HIDDEN:
                 suspects = ", ".join(who(self.scene, holder) for holder in self.cast.hidden_holders())
                 suspects = f" Other users' processes with a context: {suspects}." if suspects else ""
-                yield reason("hidden_process", did=did(span), suspects=suspects, excuse=self._offer(party))
+                yield reason(
+                    "hidden_process", did=did(self.cast, party), suspects=suspects, excuse=self._offer(party)
+                )
             else:
                 yield reason(
-                    "other_process", who=who(self.scene, party), did=did(span), excuse=self._offer(party)
+                    "other_process",
+                    who=who(self.scene, party),
+                    did=did(self.cast, party),
+                    excuse=self._offer(party),
                 )
         if surplus := self.surplus:
             code = "namesake" if self.scene.clients else "more_pids_than_job"
             yield reason(code, pids=plural(surplus[0], "pid"), processes=plural(surplus[1], "process"))
         budget = self.rules.display_budget_percent
         if self.display_percent is not None and self.display_percent > budget:
-            yield reason("display_over_budget", percent=self.display_percent, budget=budget)
+            yield reason(
+                "display_over_budget", percent=self.display_percent, period="one second", budget=budget
+            )
+        elif self.display_window_percent > budget:
+            yield reason(
+                "display_over_budget",
+                percent=self.display_window_percent,
+                period="the job's window",
+                budget=budget,
+            )
 
     @cached_property
     def intruders(self) -> dict[Party, Span | None]:
@@ -83,12 +97,11 @@ class Contention:
     @cached_property
     def _intrusion_ns(self) -> float | None:
         """The time that they took from the job: their stays, less what they are proven to have idled."""
-        uses, total = self.scene.analysis.job_totals.gpus[self.scene.uuid].uses, 0.0
+        total = 0.0
         for party, span in self.intruders.items():
             if span is None:
                 return None
-            most_ns = uses[party].high_ns + span.stays * _STAY_COST_NS if party in uses else FOREVER
-            total += min(span.held_ns, most_ns)
+            total += min(span.held_ns, self.cast.use_in_window(party).high_ns + span.stays * _STAY_COST_NS)
         return total
 
     @cached_property
@@ -130,6 +143,23 @@ class Contention:
             p for p, role in self.cast.roles.items() if role == "display" and self.cast.worked_in_window(p)
         }
         return peaks.percent(parties, *window, self.rules.strict) if parties and window and peaks else None
+
+    @cached_property
+    def display_window_percent(self) -> float:
+        """The display's share of the whole window, however short, with its work on the other engines."""
+        cast, window = self.cast, self.cast.window
+        if window is None:
+            return 0
+        uses = (
+            cast.use_in_window(p)
+            for p, role in cast.roles.items()
+            if role == "display" and cast.worked_in_window(p)
+        )
+        busy_ns = sum(use.busy_ns if use.is_known and not self.rules.strict else use.high_ns for use in uses)
+        for (_, party), series in self.scene.device.other_engines.work.items():
+            if cast.role(party) == "display":
+                busy_ns += sum(min(ns, when.shared_ns(window)) for when, ns in series.touching(window))
+        return min(100, 100 * busy_ns / max(window.length_ns, 1))
 
     def _offer(self, party: Party) -> str:
         """The options that would excuse it."""

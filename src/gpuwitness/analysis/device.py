@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -12,19 +13,26 @@ from gpuwitness.analysis.continuity import Continuity, Watch
 from gpuwitness.analysis.engine import Engine
 from gpuwitness.analysis.ledger import Ledger, Span
 from gpuwitness.analysis.liveness import SAMPLE_REACH_NS, Liveness
+from gpuwitness.analysis.load.copies import Separated
 from gpuwitness.analysis.load.costs import Costs, calibration_of
 from gpuwitness.analysis.load.sampled import from_samples
+from gpuwitness.analysis.load.shares import Shares, Slots
 from gpuwitness.analysis.load.traced import Splitter
+from gpuwitness.analysis.other_engines import OtherEngines
 from gpuwitness.analysis.owners import Owners
 from gpuwitness.analysis.peaks import Peaks
 from gpuwitness.analysis.roster import HIDDEN, RESIDENT, Party, Roster
 from gpuwitness.analysis.samples import SampleQueue
+from gpuwitness.analysis.series import Period
 from gpuwitness.analysis.stays import RESIDENT_CONTEXT, Stays, pid_of
+from gpuwitness.analysis.threads import Sleep
 from gpuwitness.analysis.totals import Step
 from gpuwitness.analysis.vacancy import Vacancy
+from gpuwitness.analysis.window_use import UseOverTime
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.machine import Gauges, Gpu, SelftestOutcome
+from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork
 from gpuwitness.evidence.processes import Census
 from gpuwitness.units import FOREVER, MS, SECOND
 
@@ -35,16 +43,19 @@ _LONGEST_STEP_NS = 60 * SECOND
 _MISNAMED_NS = 300 * MS
 """For this long after its first listing, a process may be given the samples of an earlier one."""
 
-DeviceRecord = Gpu | Gauges | ClockPair | Switches | LoadSamples | Census
+DeviceRecord = Gpu | Gauges | ClockPair | Switches | LoadSamples | Census | DeviceCounters | EngineWork
 
 
 class Device:
-    def __init__(self, uuid: str, start_ns: int, roster: Roster, continuity: Continuity) -> None:
+    def __init__(
+        self, uuid: str, start_ns: int, roster: Roster, continuity: Continuity, sleep: Sleep
+    ) -> None:
         self.gpu = Gpu(uuid)
         self.gauges: Gauges | None = None
         self.selftest: SelftestOutcome | None = None
         self.engine = Engine(uuid)
         self.holders = Holders(roster)
+        self.other_engines = OtherEngines(roster, self.holders, sleep)
         self.liveness = Liveness(uuid)
         self.vacancy = Vacancy()
         self.traced = Ledger()
@@ -53,6 +64,8 @@ class Device:
         self.unloaded_since_ns = FOREVER
         """From when none of the device's own samples shows load."""
         self.peaks: Peaks | None = None
+        self.use_over_time: UseOverTime | None = None
+        """Like `peaks`, it is kept only for a job."""
         self.settled_ns = start_ns
         self.owners = Owners(roster)
         self.hides_other_users = False
@@ -85,6 +98,12 @@ class Device:
                     self._continuity.gaps.append(jump)
             case Gauges():
                 self.gauges = record
+                if record.memory_used_bytes is not None:
+                    self.holders.memory.add_gauge(record.memory_used_bytes, record.t_ns)
+            case DeviceCounters():
+                self.other_engines.counters.add(record)
+            case EngineWork():
+                self.other_engines.add_work(record)
             case Gpu():
                 known = {
                     name: value for name, value in msgspec.structs.asdict(record).items() if value is not None
@@ -106,6 +125,10 @@ class Device:
         """The stays that are not in the ledger yet, since they end after `settled_ns`."""
         return Stays.join([self._stays[self._booked :], self.engine.open_stay()])
 
+    def start_job(self, t_ns: int) -> None:
+        self.mark(t_ns)
+        self.peaks, self.use_over_time = Peaks(), UseOverTime()
+
     def mark(self, t_ns: int) -> None:
         self.traced.mark(t_ns)
         self.sampled.mark(t_ns)
@@ -122,11 +145,14 @@ class Device:
                 edge_ns = (
                     due_ns if behind_ns - due_ns < _LONGEST_STEP_NS else min(behind_ns, edge_ns or FOREVER)
                 )
-            if edge_ns + _LOOKAHEAD_NS > watermark_ns:
+            if edge_ns + _LOOKAHEAD_NS > watermark_ns or self.other_engines.counters.are_awaited(
+                edge_ns, watermark_ns
+            ):
                 return
             yield self._step(edge_ns)
 
     def finish(self, end_ns: int, step_ns: int) -> Iterator[Step]:
+        self.other_engines.counters.have_ended = True
         yield from self.settle(end_ns + _LOOKAHEAD_NS, step_ns)
         self._assemble()
         end_ns = max(end_ns, self.engine.last.t_ns + 1 if self.engine.last else 0)
@@ -141,9 +167,13 @@ class Device:
         self.traced.condense()
         self.sampled.condense()
         self.holders.memory_peaks.clear()
+        self.holders.memory.forget(self.settled_ns)
+        self.holders.pauses.clear()
+        self.other_engines.forget(self.settled_ns)
 
     def forget(self, before_ns: int, matched: Collection[Party]) -> None:
         """A `matched` pid is known by its first stay, however long ago that was. So is any holder's."""
+        self.other_engines.forget(self.settled_ns)
         for part in (self.holders, self.sampled, self.liveness, self.vacancy):
             part.forget(before_ns)
         holders = self.holders.tenures
@@ -164,19 +194,62 @@ class Device:
         nearby = stays.between(start_ns - SAMPLE_REACH_NS, end_ns + _LOOKAHEAD_NS)
         if self._tracing and self._tracing.coverage.evicts_idle:
             self.vacancy.add(slots, nearby, self._tracing.start_ns)
-        if traced and len(nearby):
-            owned, calibration = self.owners.assign(nearby), calibration_of(self.gpu, self.selftest)
-            shares = self._splitter.split(owned.stays, owned.contexts, owned.owners, slots, calibration)
-            step = Step(self.gpu.uuid, shares, owned.by_party, traced, self.owners.attached_ns)
-        else:
-            shares = from_samples(slots, weights)
-            if traced:  # the engine was empty, so any load was another engine's
-                shares.busy[:] = shares.high[:] = 0
-            step = Step(self.gpu.uuid, shares, {}, traced)
-        if self.peaks:
-            self.peaks.add(step.shares)
+        step = self._share_out(slots, nearby if traced else None, weights)
+        self._keep_for_the_job(step)
         self._book(end_ns)
         return step
+
+    def _share_out(self, slots: Slots, stays: Stays | None, weights: dict[Party, float]) -> Step:
+        """Splits the load between the stays or, without a trace, by the per-process samples."""
+        period = Period(int(slots.edges[0]), int(slots.edges[-1]))
+        owned = self.owners.assign(stays) if stays else None
+        by_party = owned.by_party if owned else {}
+        on_engine = [
+            p
+            for p, (start, end) in by_party.items()
+            if start[0] < period.end_ns and end[-1] > period.start_ns
+        ]
+        load, copy_owner = self.other_engines.separate(slots, weights if stays is None else on_engine)
+        if owned:
+            calibration = calibration_of(self.gpu, self.selftest)
+            shares = self._splitter.split(
+                owned.stays, owned.contexts, owned.owners, load.graphics, calibration
+            )
+        elif stays is None:
+            shares = from_samples(load.graphics, weights)
+        else:  # the engine was empty, so any load was another engine's
+            shares = Shares.of(slots, [], np.zeros((3, len(slots), 0)))
+            load = Separated(
+                slots,
+                np.nan_to_num(slots.busy),
+                slots.most_busy * (slots.percent > 0),
+                load.is_unknown & False,
+            )
+        shares = replace(shares, slots=slots)
+        # The clients of MPS all run under the first one's pid.
+        clients = {party for party, tenure in self.holders.during(period).items() if "mps" in tenure.kinds}
+        shares.low[:, [party in clients for party in shares.parties]] = 0
+        is_unsampled = ~slots.is_sampled & (slots.edges[1:] > self._samples.bridged_until_ns)
+        shares.unknown[load.is_unknown] = (shares.high - shares.low)[load.is_unknown]
+        shares.unknown[is_unsampled] = shares.high[is_unsampled]
+        if has_copies := load.most_copies.any():
+            shares = shares.plus(
+                copy_owner, load.copies, load.most_copies, load.most_copies * load.is_unknown
+            )
+        attached_ns = self.owners.attached_ns if owned else None
+        return Step(
+            self.gpu.uuid,
+            shares,
+            by_party,
+            stays is not None,
+            attached_ns,
+            copy_owner if has_copies else None,
+        )
+
+    def _keep_for_the_job(self, step: Step) -> None:
+        if self.peaks and self.use_over_time:
+            self.peaks.add(step.shares)
+            self.use_over_time.add(step)
 
     def _assemble(self) -> None:
         self._notice_end_of_trace()

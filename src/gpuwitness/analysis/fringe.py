@@ -17,14 +17,17 @@ def near_window(scene: Scene, cast: Cast) -> list[Party]:
     others = [party for party in others if party not in (RESIDENT, UNSEEN) and party not in scene.clients]
     missed = [party for party in others if _may_be_missed_job(scene, cast, party)]
     periods: dict[Party, Window | None] = dict.fromkeys(others, _longest(scene, cast, missed))
-    if len(missed) == 1:  # it is no neighbour of its own
+    if len(missed) == 1 and missed != [HIDDEN]:  # one process is no neighbour of its own
         periods[missed[0]] = _longest(scene, cast, [])
     return [p for p, period in periods.items() if _stays(scene, p, period) > _stays(scene, p, cast.window)]
 
 
 def _may_be_missed_job(scene: Scene, cast: Cast, party: Party) -> bool:
     if party == HIDDEN:
-        return bool(_nameless_newcomers(scene))
+        in_pauses = (
+            _stays(scene, HIDDEN, pause) for pause in scene.census_pauses if pause.touches(cast.lifetime)
+        )
+        return bool(_nameless_newcomers(scene)) or any(in_pauses)
     if party in NOT_PROCESSES or scene.belongs(party) is not None or not _stays(scene, party, cast.lifetime):
         return False
     # In a namespace, a process of the job that works on one GPU has the others open too.

@@ -13,6 +13,7 @@ from gpuwitness.analysis.load.flights import Gain, Intervals, merge, overlap, sh
 from gpuwitness.analysis.load.shares import Shares, Slots
 from gpuwitness.analysis.roster import UNSEEN, Party, Roster
 from gpuwitness.analysis.stays import Floats, Ints
+from gpuwitness.analysis.threads import Sleep
 from gpuwitness.analysis.totals import Step
 from gpuwitness.evidence.clients import RunningTime, Work
 from gpuwitness.evidence.coverage import Kind
@@ -26,8 +27,10 @@ _LONGEST_STEP_NS = 60 * SECOND
 class MeteredDevice(Device):
     """Its records come later than the marks that they are cut at, so they go straight into a ledger."""
 
-    def __init__(self, uuid: str, start_ns: int, roster: Roster, continuity: Continuity) -> None:
-        super().__init__(uuid, start_ns, roster, continuity)
+    def __init__(
+        self, uuid: str, start_ns: int, roster: Roster, continuity: Continuity, sleep: Sleep
+    ) -> None:
+        super().__init__(uuid, start_ns, roster, continuity, sleep)
         self._heard_ns = start_ns
         self._marks_ns: list[int] = []
         self._flights: dict[Party, Intervals] = {}
@@ -119,8 +122,7 @@ class MeteredDevice(Device):
             for party, (start, end) in self._flights.items()
             if end[-1] >= end_ns
         }
-        if self.peaks:
-            self.peaks.add(step.shares)
+        self._keep_for_the_job(step)
         return step
 
     def _shares(self, edges: Ints, kind: Kind) -> Shares:
@@ -133,7 +135,7 @@ class MeteredDevice(Device):
         length = np.diff(edges).astype(np.float64)
         high[:, -1] = blind = self._blind(edges, kind)
         percent = np.where(blind == 0, np.floor(np.minimum(100 * busy.sum(1) / length, 100)), np.nan)
-        return Shares(Slots(edges, percent, length), parties, busy, low, high, np.zeros(len(length)))
+        return Shares.of(Slots.of_samples(edges, percent, length), parties, (busy, low, high))
 
     def _blind(self, edges: Ints, kind: Kind) -> Floats:
         """For each slot, at most how long anyone could have worked unseen."""

@@ -1,9 +1,9 @@
 """How a reason names a process and says what it did."""
 
-from gpuwitness.analysis.ledger import Span
+from gpuwitness.analysis.roles import Cast
 from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
-from gpuwitness.units import format_duration, plural
+from gpuwitness.units import US, format_duration, plural
 
 
 def who(scene: Scene, party: Party) -> str:
@@ -16,8 +16,13 @@ def who(scene: Scene, party: Party) -> str:
     return f"{'Pid' if scene.roster.shares_driver_pids else 'Host pid'} {party.driver_pid}"
 
 
-def did(span: Span | None) -> str:
-    if span is None:
+def did(cast: Cast, party: Party) -> str:
+    """Its time at work, which is what it took from the job. It may have held an idle engine for longer."""
+    if (span := cast.in_window(party)) is None:
         return "computed while the job was on the GPU, by the driver's lists and samples"
-    held, stays = format_duration(span.held_ns), plural(span.stays, "stay")
-    return f"held the GPU for {held} in {stays} while the job was on it"
+    use = cast.use_in_window(party)
+    if use.is_known and use.busy_ns >= US:
+        busy = f"about {format_duration(round(use.busy_ns))}"
+    else:
+        busy = f"up to {format_duration(round(use.high_ns) or span.held_ns)}"
+    return f"computed for {busy} in {plural(span.stays, 'stay')} while the job was on the GPU"

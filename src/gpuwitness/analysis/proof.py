@@ -6,10 +6,18 @@ from gpuwitness.analysis.activity.summary import workloads
 from gpuwitness.analysis.contention import Contention
 from gpuwitness.analysis.fringe import near_window
 from gpuwitness.analysis.liveness import SAMPLE_REACH_NS
+from gpuwitness.analysis.matching import WITHIN_NS
 from gpuwitness.analysis.phrases import did, who
 from gpuwitness.analysis.reasons import reason
 from gpuwitness.analysis.roster import KERNEL, RESIDENT, UNSEEN, Party
+from gpuwitness.analysis.series import Period
 from gpuwitness.report import Reason
+from gpuwitness.units import FOREVER, MS
+
+_NEW_CONTEXT_NS = 30 * MS
+"""A new process needs longer than this to reach the engine."""
+_CONTEXT_BYTES = 64 << 20
+"""A process is listed with up to 32 MiB until it has been on the engine, and then with 100 MiB or more."""
 
 
 class Proof:
@@ -37,23 +45,68 @@ class Proof:
             yield reason(
                 "kernels_only" if has_kernels else "no_gpu_work", where=scene.device.gpu.name or scene.uuid
             )
-        for party, span in (
-            () if self.contention.surplus or cast.job_uses_mps else self.contention.unidentified.items()
-        ):
+        for party in () if self.contention.surplus or cast.job_uses_mps else self.contention.unidentified:
             if party not in scene.kinship.suspects:
-                yield reason("identity_unproven", who=who(self.scene, party), did=did(span))
+                yield reason("identity_unproven", who=who(self.scene, party), did=did(cast, party))
         for party in self._unidentified_in_samples():
-            yield reason("identity_unproven", who=who(self.scene, party), did=did(None))
+            yield reason("identity_unproven", who=who(self.scene, party), did=did(cast, party))
         yield from (
             reason("mps_neighbour", who=who(self.scene, party)) for party in self._unexcused_mps_clients()
         )
         for party in near_window(scene, cast):
             if self.contention.is_tolerated or party not in self.contention.intruders:
                 yield reason("window_unproven", who=who(scene, party))
-        if kernel := cast.in_window(KERNEL):
-            yield reason("kernel_context", did=did(kernel))
+        if cast.in_window(KERNEL):
+            yield reason("kernel_context", did=did(cast, KERNEL))
         if cast.window and cast.job_was_there_first and self.doubts.evidence == "traced":
             yield from self._unproven_resident(cast.window.start_ns)
+        yield from (reason("pid_reused", who=who(scene, party)) for party in self._stays_after_leaving())
+        yield from (reason("listed_briefly", who=who(scene, party)) for party in self._listed_briefly())
+        yield from (reason("descendant_remains", who=who(scene, party)) for party in self._descendants())
+
+    def _stays_after_leaving(self) -> Iterator[Party]:
+        """Those of the job whose pid came back to the engine after the lists had lost the process."""
+        scene = self.scene
+        for party in scene.job_parties - scene.clients.keys():
+            listed = scene.matches.groups[party].listed if party in scene.matches.groups else {party}
+            gone = [scene.tenures[each].gone_ns or FOREVER for each in listed if each in scene.tenures]
+            if not gone and party.process:
+                gone = [scene.roster.exits_ns.get(party.process, FOREVER)]
+            span = scene.device.traced.whole(party)
+            if span and gone and span.last_start_ns > max(gone) + _NEW_CONTEXT_NS:
+                yield party
+
+    def _listed_briefly(self) -> Iterator[Party]:
+        """In a PID namespace, one that ends before it reaches the engine can be given a stranger's pid."""
+        scene = self.scene
+        for party in scene.job_parties & scene.matches.groups.keys() & scene.tenures.keys():
+            tenure = scene.tenures[party]
+            if (
+                tenure.last_ns - tenure.first_ns >= WITHIN_NS
+                or (tenure.peak_memory_bytes or 0) >= _CONTEXT_BYTES
+            ):
+                continue
+            listed = Period(tenure.first_ns, tenure.gone_ns or FOREVER)
+            if any(map(listed.touches, scene.census_pauses)) or not scene.device.holders.memory.is_all_listed(
+                listed
+            ):
+                yield party
+
+    def _descendants(self) -> Iterator[Party]:
+        """Those that the command left on the GPU. What was attached to may go on."""
+        scene, job, end = self.scene, self.scene.analysis.job, self.scene.analysis.job_end
+        if not (job and end and end.status is not None):
+            return
+        for party in scene.job_parties & scene.tenures.keys():
+            process = scene.process(party)
+            is_alive = process and process.key not in scene.roster.exits_ns
+            if (
+                process
+                and is_alive
+                and scene.tenures[party].gone_ns is None
+                and not set(job.roots[:1]).isdisjoint(process.ancestors)
+            ):
+                yield party
 
     def _unidentified_in_samples(self) -> Iterator[Party]:
         """Without a trace, only the samples speak of a process that `/proc` does not show."""

@@ -21,8 +21,20 @@ CONTENDED = {
         _WAIT + ". Look for a process of that name in other containers and distros.",
     ),
     "display_over_budget": (
-        "The display took {percent:.1f}% of the GPU in one second, and its budget is {budget:g}%.",
+        "The display took {percent:.1f}% of the GPU in {period}, and its budget is {budget:g}%.",
         "Close what is drawing, or raise --display-budget.",
+    ),
+    "other_engine_work": (
+        "{who} used a {engine} engine for {busy} while the job was on the GPU.",
+        _WAIT + ", or excuse it with {allow}.",
+    ),
+    "other_allocations": (
+        "{who} allocated or freed GPU memory while the job was on the GPU.",
+        _WAIT + ", or excuse it with {allow}.",
+    ),
+    "other_copies": (
+        "Heavy copying went on from before the job had a context until after. {holders}.",
+        _WAIT + ", or excuse it with {allow}.",
     ),
 }
 
@@ -102,8 +114,28 @@ UNQUALIFIED = {
     "vgpu": ("This is a vGPU guest, which cannot see the GPU's other guests.", "Use a whole GPU."),
     "selftest_needed": ("{detail}, so a passed self-test must vouch for it.", "Run gpuwitness selftest."),
     "bystander": (
-        "{who} held a context, and its copies would not show.",
+        "{who} held a context.",
         "End it, excuse it with --allow, or drop --strict.",
+    ),
+    "copies_possible": (
+        "{holders}. Its copies would not show in the trace, and {room}.",
+        "End it, or excuse it with {allow}.",
+    ),
+    "engine_work_unproven": (
+        "{who} used a {engine} engine for {busy}, and we cannot prove whether it belongs to the job.",
+        "Run the job again. In a container, share the host's pids (docker run --pid=host).",
+    ),
+    "pid_reused": (
+        "The pid of {who} was on the engine after that process had left the GPU, so it may be another's.",
+        _AGAIN,
+    ),
+    "listed_briefly": (
+        "{who} ended while it was creating its context, so the pid that we matched it to may be another's.",
+        "Run the job again, or share the host's pids (docker run --pid=host).",
+    ),
+    "descendant_remains": (
+        "{who} still held the GPU when the command ended, so the rest of its work was not watched.",
+        "Have the command wait for what it starts, as with the shell's `wait`.",
     ),
     "census_incomplete": (
         "The list of who holds a context may be incomplete: {detail}.",
@@ -112,9 +144,10 @@ UNQUALIFIED = {
 }
 
 NOTES = {
-    "descendant_remains": (
-        "{who} still held the GPU when the command ended.",
-        "The verdict ends with the command.",
+    "copies_bounded": (
+        "Another process held a context and may have been awake. All copies together, the job's included, "
+        "took at most {percent:g}% of the link's time, and the budget is {budget:g}%.",
+        "For a run with no other holder at all, use --strict.",
     ),
     "matched_by_count": (
         "In this PID namespace the job was matched to the trace's pids by count and time.",

@@ -91,6 +91,10 @@ def _reasons(analysis: Analysis, covered: list[Judge], judges: list[Judge]) -> I
         if all(each.code != "kernels_only" for judge in judges for each in judge.reasons):
             yield reason("no_gpu_work", where="any GPU")
         yield from (each for judge in judges for each in judge.reasons if each.code != "no_gpu_work")
+    yield from _cut_off(analysis)
+
+
+def _cut_off(analysis: Analysis) -> Iterator[Reason]:
     if analysis.finished and (analysis.continuity.is_cut_off or (analysis.job and not analysis.job_end)):
         yield reason("capture_cut_off")
 
@@ -130,9 +134,7 @@ def _gpu(judge: Judge, is_judged: bool) -> GpuReport:
     is_counted = doubts.evidence == "traced" and (
         lost or all(gap.code != "lost_records" for gap in doubts.gaps)
     )
-    verdict = verdict_of(judge.reasons) if is_judged else None
-    if verdict == "exclusive" and scene.analysis.continuity.is_cut_off:
-        verdict = "unqualified"
+    verdict = verdict_of([*judge.reasons, *_cut_off(scene.analysis)]) if is_judged else None
     end_ns = scene.analysis.continuity.end_ns
     processes = rows.processes()
     return GpuReport(
@@ -149,6 +151,7 @@ def _gpu(judge: Judge, is_judged: bool) -> GpuReport:
         busy_ns=round(totals.device_busy_ns) if totals.sampled_ns else None,
         switching_ns=round(totals.switching_ns) if totals.traced_ns else None,
         display_peak_percent=judge.contention.display_percent,
+        copy_bound_percent=judge.copy_rules.bound_percent if judge.copy_rules else None,
         gaps=[
             CoverageGap(unix_ns(gap.start_ns), unix_ns(min(gap.end_ns, end_ns)), gap.code)
             for gap in doubts.gaps

@@ -2,13 +2,14 @@
 
 import posixpath
 from functools import cached_property
-from typing import NamedTuple
 
 from gpuwitness.analysis.census import LISTED_LATE_NS
 from gpuwitness.analysis.ledger import Span
 from gpuwitness.analysis.roster import HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, UNSEEN, Party
 from gpuwitness.analysis.scene import Scene
+from gpuwitness.analysis.series import Period
 from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.totals import Use
 from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.report import Role
 from gpuwitness.units import FOREVER
@@ -20,9 +21,7 @@ DISPLAY_NAMES = frozenset(
 _MPS_SERVER = "nvidia-cuda-mps"
 
 
-class Window(NamedTuple):
-    start_ns: int
-    end_ns: int
+Window = Period
 
 
 def lifetime(analysis: Analysis) -> Window:
@@ -95,6 +94,16 @@ class Cast:
     def in_window(self, party: Party) -> Span | None:
         return self.window and self._ledger.within(party, *self.window)
 
+    def use_in_window(self, party: Party) -> Use:
+        """Of the stays that start in the window, or by its counters where there are no stays."""
+        over_time, span = self._scene.device.use_over_time, self.in_window(party)
+        use = over_time.within(party, self.window) if over_time and self.window else Use()
+        if span:
+            use.busy_ns, use.low_ns, use.high_ns = (
+                min(ns, span.held_ns) for ns in (use.busy_ns, use.low_ns, use.high_ns)
+            )
+        return use
+
     def worked_in_window(self, party: Party) -> bool:
         """By the trace, or by a counter of its own."""
         window, scene = self.window, self._scene
@@ -161,9 +170,9 @@ class Cast:
 
     def _is_display(self, party: Party) -> bool:
         listed = {*DISPLAY_NAMES, *self._scene.analysis.clients.display_names, *self._rules.display}
-        if not self._names(party).isdisjoint(listed):
-            return True
         tenure = self._scene.tenure(party)
+        if not self._names(party).isdisjoint(listed):
+            return not self._scene.lists_kinds or bool(tenure and "graphics" in tenure.kinds)
         if not tenure or tenure.kinds != {"graphics"}:
             return False
         return self.window is None or tenure.first_ns < self.window.start_ns
@@ -179,6 +188,9 @@ class Cast:
 
     @cached_property
     def _hidden_excuse(self) -> Role | None:
+        period = self.window or self.lifetime
+        if any(pause.touches(period) for pause in self._scene.census_pauses):
+            return None  # another user's process may have come and gone
         if self._scene.roster.shares_driver_pids and self._census_is_timely:
             roles = {self.role(party) for party in self.hidden_holders()}
             if roles and roles <= {"display", "allowed"}:

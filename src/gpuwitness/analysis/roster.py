@@ -30,7 +30,9 @@ UNSEEN = Party(-1)
 """Whoever had the engine while we could not see it."""
 RESIDENT = Party(-2)
 """Whoever had the engine when the trace began, as long as nothing names them."""
-NOT_PROCESSES = frozenset({HIDDEN, KERNEL, UNSEEN, RESIDENT})
+COPIES = Party(-3)
+"""Whoever kept the copy engines at work, where the evidence names nobody."""
+NOT_PROCESSES = frozenset({HIDDEN, KERNEL, UNSEEN, RESIDENT, COPIES})
 
 
 class Roster:

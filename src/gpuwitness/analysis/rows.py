@@ -4,17 +4,17 @@ from collections import defaultdict
 
 from gpuwitness.analysis.activity.summary import identity, with_activity, workloads
 from gpuwitness.analysis.clients import relabel
-from gpuwitness.analysis.ledger import Span
-from gpuwitness.analysis.roster import HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, UNSEEN, Party
+from gpuwitness.analysis.roster import COPIES, HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, UNSEEN, Party
 from gpuwitness.analysis.totals import GpuTotals, Use
 from gpuwitness.analysis.verdict import Judge
-from gpuwitness.report import JobUse, Period, Presence, ProcessReport
+from gpuwitness.report import COPY_ROW, JobUse, Period, Presence, ProcessReport
 
 _ROLE_ORDER = ("job", "other", "unknown", "system", "allowed", "display", "bystander")
 _NOT_A_PROCESS = {
     HIDDEN: "other users' processes, which only root can tell apart",
     KERNEL: "the kernel's own or an unknown context",
     UNSEEN: "whoever ran while we could not see",
+    COPIES: COPY_ROW,
     RESIDENT: "whoever held the engine before the first switch",
 }
 
@@ -26,7 +26,14 @@ class Rows:
 
     def processes(self) -> list[ProcessReport]:
         rows = [with_activity(self.row(each), self._scene, each[0]) for each in self._same_processes()]
-        return sorted(rows, key=lambda row: (_ROLE_ORDER.index(row.role), -(row.busy_ns or 0), row.pid or 0))
+        return sorted(
+            rows,
+            key=lambda row: (
+                _ROLE_ORDER.index(row.role),
+                -(row.busy_ns or row.busy_low_ns or 0),
+                row.pid or 0,
+            ),
+        )
 
     def job(self, processes: list[ProcessReport]) -> JobUse | None:
         parties = self._scene.job_parties
@@ -81,7 +88,7 @@ class Rows:
             ran=Period(self._unix_ns(use.first_ns), self._unix_ns(use.last_ns))
             if use.first_ns <= use.last_ns
             else None,
-            in_window=self._presence(judge.cast.in_window(party)),
+            in_window=self._presence(party),
             peak_memory_bytes=tenure.peak_memory_bytes if tenure else None,
             memory_bytes=tenure.memory_bytes if tenure else None,
             holds_context=tenure.gone_ns is None if tenure else None,
@@ -94,10 +101,13 @@ class Rows:
         )
         return relabel(row, client, process) if (client := self._scene.clients.get(party)) else row
 
-    def _presence(self, span: Span | None) -> Presence | None:
-        if span is None:
+    def _presence(self, party: Party) -> Presence | None:
+        if (span := self._judge.cast.in_window(party)) is None:
             return None
-        return Presence(self._unix_ns(span.start_ns), self._unix_ns(span.end_ns), span.held_ns, span.stays)
+        period = self._unix_ns(span.start_ns), self._unix_ns(span.end_ns)
+        use = self._judge.cast.use_in_window(party)
+        busy_ns = round(use.busy_ns) if use.is_known else None
+        return Presence(*period, span.held_ns, span.stays, busy_ns, round(use.low_ns), round(use.high_ns))
 
     def _use(self, parties: list[Party]) -> Use:
         return sum((self._totals.uses[party] for party in parties if party in self._totals.uses), Use())
@@ -109,10 +119,15 @@ class Rows:
         if not has_time and any(map(self._judge.cast.is_unaccounted, parties)):
             return None, None, None, None
         anyones = [UNSEEN, RESIDENT] if any(tenure.from_the_start for tenure in tenures) else [UNSEEN]
-        high_ns = use.high_ns + self._use([party for party in anyones if party not in parties]).high_ns
-        low_ns = 0 if any("mps" in tenure.kinds for tenure in tenures) else use.low_ns
-        held_ns = use.held_ns if self._totals.traced_ns and parties[0] not in (UNSEEN, RESIDENT) else None
-        return held_ns, round(use.busy_ns), round(low_ns), round(max(high_ns, use.busy_ns))
+        most = use + self._use([party for party in anyones if party not in parties])
+        is_held = self._totals.traced_ns and parties[0] not in (UNSEEN, RESIDENT, COPIES)
+        busy_ns = round(use.busy_ns) if most.is_known else None
+        return (
+            use.held_ns if is_held else None,
+            busy_ns,
+            round(use.low_ns),
+            round(max(most.high_ns, use.busy_ns)),
+        )
 
     def _why_unnamed(self, party: Party) -> str:
         scene = self._scene

@@ -17,6 +17,8 @@ _MOST_BLIND_SLOTS = 500
 class SampleQueue:
     def __init__(self) -> None:
         self._device: deque[tuple[int, int, float]] = deque()
+        self.bridged_until_ns = 0
+        """The next sample is not yet due at this time. Until then the load is taken to go on as it was."""
         self._processes: list[tuple[int, int, float]] = []
 
     def add(self, samples: LoadSamples) -> None:
@@ -39,11 +41,12 @@ class SampleQueue:
             if begin <= t_ns:
                 t_ns = min(end, end_ns)
                 rows.append((t_ns, percent, end - begin))
+                self.bridged_until_ns = end + 2 * (end - begin) + _JITTER_NS
             else:
                 t_ns = min(begin, end_ns, t_ns + blind_ns)
                 rows.append((t_ns, np.nan, np.nan))
         ends, percents, periods = zip(*rows, strict=True)
-        return Slots(
+        return Slots.of_samples(
             np.array([start_ns, *ends]), np.array(percents, np.float64), np.array(periods, np.float64)
         )
 

@@ -8,8 +8,9 @@ from gpuwitness.analysis.device import Device
 from gpuwitness.analysis.kinship import Kinship
 from gpuwitness.analysis.matching import CREATION_NS, WITHIN_NS, Group, match
 from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, RESIDENT, Party
+from gpuwitness.analysis.series import Period
 from gpuwitness.analysis.session import Analysis
-from gpuwitness.evidence.coverage import Coverage, Gap, Kind
+from gpuwitness.evidence.coverage import Coverage, Kind
 from gpuwitness.evidence.processes import Process
 
 
@@ -104,9 +105,13 @@ class Scene:
         return any("mps" in tenure.kinds for tenure in self.tenures.values())
 
     @cached_property
-    def census_pauses(self) -> list[Gap]:
-        gaps = self.analysis.continuity.gaps
-        return [gap for gap in gaps if gap.code == "census_late" and gap.gpu == self.uuid]
+    def lists_kinds(self) -> bool:
+        """Whether the lists tell graphics contexts from compute contexts."""
+        return any(tenure.kinds - {"mps"} for tenure in self.tenures.values())
+
+    @property
+    def census_pauses(self) -> list[Period]:
+        return self.device.holders.pauses
 
     @cached_property
     def lists_host_pids(self) -> bool:

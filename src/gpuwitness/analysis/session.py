@@ -10,8 +10,8 @@ from gpuwitness.analysis.device import Device
 from gpuwitness.analysis.matching import match
 from gpuwitness.analysis.memory.ledger import MemoryLedger
 from gpuwitness.analysis.metered import MeteredDevice
-from gpuwitness.analysis.peaks import Peaks
 from gpuwitness.analysis.roster import Roster
+from gpuwitness.analysis.threads import Sleep
 from gpuwitness.analysis.totals import Step, Totals
 from gpuwitness.evidence.activity import ActivityRecord
 from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, RunningTime, Sighting, Work
@@ -19,6 +19,7 @@ from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailabl
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.job import Job, JobEnd, JobScope
 from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome
+from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork, ThreadActivity
 from gpuwitness.evidence.processes import Census, Exit, Openers, Process
 from gpuwitness.evidence.stream import AnyRecord, Frame
 from gpuwitness.units import SECOND
@@ -41,14 +42,13 @@ class Analysis:
 
     def __init__(self, totals: Totals | None = None, step_ns: int | None = None) -> None:
         self.totals = totals or Totals()
-        self.job_totals = Totals() if totals else self.totals
-        """Of the whole job whatever the period, for the verdict."""
         self.listeners: list[Callable[[Step], None]] = []
         self.record_listeners: list[Callable[[AnyRecord, Frame], None]] = []
         """Get each record once, after the analysis has taken it in."""
         self.roster = Roster()
         self.workloads = Workloads(self.roster)
         self.clients = Clients()
+        self.sleep = Sleep()
         self.calendar = Calendar()
         self.continuity = Continuity()
         self.devices: dict[str, Device] = {}
@@ -111,6 +111,7 @@ class Analysis:
         holders = {party for device in self.devices.values() for party in device.holders.tenures}
         self.roster.forget(before_ns, holders)
         self.clients.forget(before_ns, holders)
+        self.sleep.forget(before_ns)
 
     @property
     def _step_ns(self) -> int:
@@ -119,17 +120,29 @@ class Analysis:
     def _add(self, record: AnyRecord, frame: Frame) -> None:
         self.memory.add(record, frame.source)
         match record:
-            case Switches() | LoadSamples() | Census() | ClockPair() | Gauges():
+            case (
+                Switches()
+                | LoadSamples()
+                | Census()
+                | ClockPair()
+                | Gauges()
+                | DeviceCounters()
+                | EngineWork()
+            ):
                 self._device(record.gpu).add(record, frame.t_ns)
             case Gpu():
                 self._device(record.uuid).add(record, frame.t_ns)
             case Process() | Exit() | Openers():
                 self.roster.add(record)
+            case ThreadActivity():
+                self.sleep.add(record)
             case Client() | Sighting() | DisplayList() | Caveat():
                 self.clients.add(record)
             case Metered() if record.gpu not in self.devices:
                 start_ns = self.continuity.end_ns
-                self.devices[record.gpu] = MeteredDevice(record.gpu, start_ns, self.roster, self.continuity)
+                self.devices[record.gpu] = MeteredDevice(
+                    record.gpu, start_ns, self.roster, self.continuity, self.sleep
+                )
             case Work() | RunningTime() if isinstance(metered := self.devices.get(record.gpu), MeteredDevice):
                 metered.add_time(record)
             case HostClock():
@@ -150,8 +163,7 @@ class Analysis:
             case Job():
                 self.job = record
                 for device in self.devices.values():
-                    device.mark(record.t_ns)
-                    device.peaks = Peaks()
+                    device.start_job(record.t_ns)
             case JobScope():
                 self.job_scopes.append(record)
             case JobEnd():
@@ -161,15 +173,15 @@ class Analysis:
 
     def _device(self, uuid: str) -> Device:
         if uuid not in self.devices:
-            self.devices[uuid] = Device(uuid, self.continuity.end_ns, self.roster, self.continuity)
+            self.devices[uuid] = Device(
+                uuid, self.continuity.end_ns, self.roster, self.continuity, self.sleep
+            )
             self.devices[uuid].selftest = self.selftests.get(uuid)
         return self.devices[uuid]
 
     def _publish(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.totals.add(step)
-            if self.job and self.job_totals is not self.totals:
-                self.job_totals.add(step)
             self.workloads.add_step(step)
             for listener in self.listeners:
                 listener(step)

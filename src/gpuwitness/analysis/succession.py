@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpuwitness.analysis.totals import Use
 from gpuwitness.report import Evidence, GpuReport, Period, ProcessReport, Report
 from gpuwitness.snapshot import identity
 
@@ -43,6 +44,13 @@ def whole_sum(figures: Iterable[int | None]) -> int | None:
     return None if None in figures else known_sum(figures)
 
 
+def busy_sum(rows: Sequence[ProcessReport]) -> int | None:
+    """None if much of their time has only bounds."""
+    unknown_ns = sum(row.busy_high_ns or 0 for row in rows if row.busy_ns is None)
+    use = Use(high_ns=sum(row.busy_high_ns or 0 for row in rows), unknown_ns=unknown_ns)
+    return known_sum(row.busy_ns for row in rows) if use.is_known else None
+
+
 def _gpu(parts: list[GpuReport]) -> GpuReport:
     if len(parts) == 1:
         return parts[0]
@@ -67,7 +75,8 @@ def _process(parts: list[ProcessReport]) -> ProcessReport:
         ran=Period(periods[0].start_ns, periods[-1].end_ns) if periods else None,
         peak_memory_bytes=max((p.peak_memory_bytes for p in parts if p.peak_memory_bytes), default=None),
         busy_high_ns=whole_sum(part.busy_high_ns for part in parts),
-        **_sums(parts, "held_ns", "busy_ns", "busy_low_ns", "stays"),
+        busy_ns=busy_sum(parts),
+        **_sums(parts, "held_ns", "busy_low_ns", "stays"),
     )
 
 

@@ -7,8 +7,13 @@ import numpy as np
 
 from gpuwitness.analysis.load.shares import Shares
 from gpuwitness.analysis.roster import Party
-from gpuwitness.analysis.stays import Ints
+from gpuwitness.analysis.stays import Flags, Floats, Ints
 from gpuwitness.units import FOREVER
+
+
+def is_guess(unknown_ns: float | Floats, high_ns: float | Floats) -> bool | Flags:
+    """Whether so much of the time went without a sample that only the bounds are worth giving."""
+    return unknown_ns > 0.1 * high_ns
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Step:
     traced: bool
     attached_ns: int | None = None
     """When the trace began. The stay that was under way then is given this start, but it was no switch."""
+    copy_owner: Party | None = None
+    """Whose busy time includes copies, and so may be more than its time on the engine."""
 
     @property
     def start_ns(self) -> int:
@@ -41,6 +48,13 @@ class Use:
     stays: int = 0
     first_ns: int = FOREVER
     last_ns: int = -FOREVER
+    unknown_ns: float = 0
+    """The part of `high_ns` for which no sample says how much work there was."""
+
+    @property
+    def is_known(self) -> bool:
+        """Whether `busy_ns` is worth giving beside its bounds."""
+        return not is_guess(self.unknown_ns, self.high_ns)
 
     def __add__(self, other: "Use") -> "Use":
         return Use(
@@ -51,6 +65,7 @@ class Use:
             self.stays + other.stays,
             min(self.first_ns, other.first_ns),
             max(self.last_ns, other.last_ns),
+            self.unknown_ns + other.unknown_ns,
         )
 
 
@@ -83,12 +98,13 @@ class Totals:
             np.maximum(shares.low - outside, 0).sum(0),
             np.minimum(shares.high, inside[:, None]).sum(0),
         )
-        for party, busy_ns, low_ns, high_ns in zip(
-            shares.parties, fraction @ shares.busy, low, high, strict=True
-        ):
-            use = Use(0, float(busy_ns), float(low_ns), float(high_ns))
+        figures = np.array([fraction @ shares.busy, low, high, fraction @ shares.unknown]).T.tolist()
+        for party, times_ns in zip(shares.parties, figures, strict=True):
+            use = Use()
             if party in step.stays:
                 _hold(use, *step.stays[party], start_ns, end_ns, step.attached_ns)
+            most_ns = use.held_ns if party in step.stays and party != step.copy_owner else FOREVER
+            use.busy_ns, use.low_ns, use.high_ns, use.unknown_ns = (min(ns, most_ns) for ns in times_ns)
             if use.busy_ns or use.high_ns or use.held_ns or use.stays:
                 totals.uses[party] += use
         totals.switching_ns += float(fraction @ shares.switching)
@@ -105,6 +121,3 @@ def _hold(use: Use, start: Ints, end: Ints, start_ns: int, end_ns: int, attached
         covered = np.maximum.accumulate(end)  # packets may overlap
         use.held_ns = int(np.minimum(covered - start, np.diff(covered, prepend=start[0])).sum())
         use.stays, use.first_ns, use.last_ns = int(starts_inside.sum()), int(start[0]), int(covered[-1])
-    use.busy_ns, use.low_ns, use.high_ns = (
-        min(x, use.held_ns) for x in (use.busy_ns, use.low_ns, use.high_ns)
-    )

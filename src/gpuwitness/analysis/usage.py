@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwitness.analysis.naming import names_gpu
-from gpuwitness.analysis.succession import known_sum, whole_sum
+from gpuwitness.analysis.succession import busy_sum, known_sum, whole_sum
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.report import FileReport, GpuReport, ProcessReport, Report
 from gpuwitness.snapshot import identity
@@ -53,7 +53,7 @@ def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
 def _total(name: str, rows: list[ProcessReport], processes: int) -> Usage:
     return Usage(
         name,
-        busy_ns=known_sum(row.busy_ns for row in rows),
+        busy_ns=busy_sum(rows),
         busy_low_ns=known_sum(row.busy_low_ns for row in rows),
         busy_high_ns=whole_sum(row.busy_high_ns for row in rows),
         held_ns=known_sum(row.held_ns for row in rows),

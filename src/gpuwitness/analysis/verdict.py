@@ -4,14 +4,15 @@ Contended needs positive evidence of someone else. Exclusive needs positive evid
 doubt at all, so every check here can only add a reason, and none takes one away.
 """
 
+import math
 import shlex
 from collections.abc import Iterator
 from functools import cached_property
 
 from gpuwitness.analysis.contention import Contention
+from gpuwitness.analysis.copy_rules import COPY_BUDGET_PERCENT, CopyRules
 from gpuwitness.analysis.doubts import Doubts
 from gpuwitness.analysis.fringe import near_window
-from gpuwitness.analysis.phrases import who
 from gpuwitness.analysis.proof import Proof
 from gpuwitness.analysis.reasons import CONTENDED, reason
 from gpuwitness.analysis.roles import Cast
@@ -58,14 +59,19 @@ class Judge:
         if self.scene.device.gpu.mig:  # the instances run side by side, so nobody else's work is contention
             return [reason("mig")]
         proof = Proof(self.contention)
-        return [*self.contention.reasons(), *proof.reasons(), *self.doubts.reasons(), *proof.strictness()]
+        copies = self.copy_rules.reasons() if self.copy_rules else ()
+        reasons = [*self.contention.reasons(), *proof.reasons(), *self.doubts.reasons(), *proof.strictness()]
+        is_contended = verdict_of(reasons) == "contended"
+        return reasons + [each for each in copies if not (is_contended and each.code == "copies_possible")]
+
+    @cached_property
+    def copy_rules(self) -> CopyRules | None:
+        return self.cast.window and CopyRules(self.contention, self.cast.window)
 
     def notes(self) -> Iterator[Reason]:
         scene = self.scene
-        for party, tenure in scene.tenures.items():
-            ended = scene.analysis.job_end and scene.analysis.job_end.status is not None
-            if ended and party in scene.job_parties and tenure.gone_ns is None and scene.process(party):
-                yield reason("descendant_remains", who=who(self.scene, party))
+        if self.copy_rules and not self.reasons and (percent := self.copy_rules.bound_percent) is not None:
+            yield reason("copies_bounded", percent=math.ceil(100 * percent) / 100, budget=COPY_BUDGET_PERCENT)
         if not scene.job_parties.isdisjoint(scene.matches.groups):
             yield reason("matched_by_count")
         if any(party in scene.clients and scene.clients[party].may_be_ours for party in scene.job_parties):

@@ -1,16 +1,23 @@
 """Who processes are, and which of them hold a context."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
 from gpuwitness.evidence.record import Record, Time
 from gpuwitness.evidence.secrets import masked
+from gpuwitness.units import MS
 
 ProcessKey = tuple[int, int]
 """A pid in the observer's namespace and the process's start in clock ticks since boot."""
 
 ContextKind = Literal["compute", "graphics", "mps"]
+
+SHORTEST_CONTEXT_NS = 110 * MS
+"""No process that reached the engine was listed for less time, even if it destroyed its context at once."""
+_DRIVER_BYTES, _DRIVER_BYTES_EACH = 3 << 20, 10 << 20
+"""The driver's own memory was 0 with no holder, 9 MiB with one and 14 MiB with two."""
 
 
 class Process(Record, tag="process", frozen=True):
@@ -60,6 +67,14 @@ class Census(Record, tag="census", frozen=True):
     holders: tuple[Holder, ...]
     previous_ns: Time | None = None
     """The poll before this one, when the last census still held."""
+    used_bytes: tuple[int, ...] = ()
+    """The device's used memory just before the lists were read, and just after."""
+
+
+def unlisted_bytes(used_bytes: int, holders: Sequence[Holder]) -> int:
+    """The used memory that neither these holders nor the driver's own needs explain."""
+    explained = _DRIVER_BYTES + sum(_DRIVER_BYTES_EACH + (holder.memory_bytes or 0) for holder in holders)
+    return max(0, used_bytes - explained)
 
 
 class Openers(Record, tag="openers", frozen=True):

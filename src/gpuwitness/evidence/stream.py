@@ -5,7 +5,18 @@ from collections.abc import Iterable
 
 import msgspec
 
-from gpuwitness.evidence import activity, clients, coverage, engine, job, machine, memory, origin, processes
+from gpuwitness.evidence import (
+    activity,
+    clients,
+    coverage,
+    engine,
+    job,
+    machine,
+    memory,
+    origin,
+    other_engines,
+    processes,
+)
 from gpuwitness.evidence.record import Time
 
 AnyRecord = (
@@ -21,6 +32,9 @@ AnyRecord = (
     | engine.ClockPair
     | engine.Switches
     | engine.LoadSamples
+    | other_engines.EngineWork
+    | other_engines.DeviceCounters
+    | other_engines.ThreadActivity
     | memory.MemoryRecord
     | processes.Process
     | processes.Exit

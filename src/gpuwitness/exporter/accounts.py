@@ -25,7 +25,9 @@ class Account:
     memory_bytes: int | None = None
     """In the latest interval alone."""
     is_measured: bool | None = None
-    """Whether the latest interval knew the time of any of its processes. None if it had none."""
+    """Whether the latest interval had bounds for any of its processes. None if it had no process."""
+    lacks_estimate: bool = False
+    """In the latest interval, one of its processes had bounds and nothing more."""
 
 
 class Accounts:
@@ -43,7 +45,7 @@ class Accounts:
         while self.open and next(iter(self.open.values())).seen_ns < now_ns - self._expire_ns:
             self.open.popitem(last=False)
         for account in self.open.values():
-            account.memory_bytes = account.is_measured = None
+            account.memory_bytes, account.is_measured, account.lacks_estimate = None, None, False
 
     def add(self, gpu: str, labels: Labels, row: ProcessReport) -> None:
         key = gpu, tuple((name, _as_text(value)) for name, value in labels)
@@ -53,7 +55,8 @@ class Accounts:
         account = self.open.setdefault(key, Account(self._interval))
         self.open.move_to_end(key)
         account.seen_ns = self._now_ns
-        account.is_measured = account.is_measured or row.busy_ns is not None
+        account.is_measured = account.is_measured or row.busy_high_ns is not None
+        account.lacks_estimate |= row.busy_ns is None and row.busy_high_ns is not None
         for name in ("busy_ns", "busy_low_ns", "busy_high_ns", "held_ns", "memory_bytes"):
             if (figure := getattr(row, name)) is not None:
                 setattr(account, name, (getattr(account, name) or 0) + figure)

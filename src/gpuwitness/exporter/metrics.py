@@ -110,6 +110,7 @@ def _accounts(
             (labels, 0 if account.opened > new_after else ns / SECOND)
             for labels, account, covered in rows
             if account.is_measured is not False
+            and not (figure == "busy_ns" and account.lacks_estimate)
             and not covered.isdisjoint(needs)
             and (ns := getattr(account, figure)) is not None
         )

@@ -1,12 +1,15 @@
 """The switches of one settled step, one by one."""
 
-from gpuwitness.analysis.matching import match
-from gpuwitness.analysis.roster import NOT_PROCESSES, RESIDENT, UNSEEN, Party
-from gpuwitness.analysis.session import Analysis
-from gpuwitness.analysis.totals import Step
-from gpuwitness.snapshot import Event
+from operator import attrgetter
 
-_Who = tuple[int | None, int | None, str | None]
+from gpuwitness.analysis.roster import RESIDENT, UNSEEN
+from gpuwitness.analysis.rows import Rows
+from gpuwitness.analysis.scene import Scene
+from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.totals import GpuTotals, Step
+from gpuwitness.analysis.verdict import Judge
+from gpuwitness.evidence.job import Rules
+from gpuwitness.snapshot import Event
 
 
 def events_of(step: Step, analysis: Analysis) -> list[Event]:
@@ -14,8 +17,8 @@ def events_of(step: Step, analysis: Analysis) -> list[Event]:
     unix_ns, first_ns, last_ns = analysis.calendar.unix_ns, step.start_ns, step.end_ns
     if not step.traced:
         return [Event("gap", step.gpu, unix_ns(first_ns))]
-    matches = match(analysis.devices[step.gpu], analysis.roster)
-    who = {party: _who(party, matches.alias(party), analysis) for party in step.stays}
+    rows = Rows(Judge(Scene(analysis, analysis.devices[step.gpu]), Rules()), GpuTotals())
+    who = {party: attrgetter("pid", "driver_pid", "name")(rows.row([party])) for party in step.stays}
     stays = [
         (start_ns, end_ns, party)
         for party, (starts, ends) in step.stays.items()
@@ -32,10 +35,3 @@ def events_of(step: Step, analysis: Analysis) -> list[Event]:
             if end_ns < last_ns:
                 events.append(Event("end", step.gpu, unix_ns(end_ns), *who[party]))
     return sorted(events, key=lambda event: event.t_ns)  # packets may overlap
-
-
-def _who(traced: Party, listed: Party, analysis: Analysis) -> _Who:
-    if process := analysis.roster.process(listed):
-        return process.pid, traced.driver_pid, process.name
-    on_host = analysis.roster.shares_driver_pids and traced not in NOT_PROCESSES
-    return traced.driver_pid if on_host else None, traced.driver_pid, None

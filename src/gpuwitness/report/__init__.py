@@ -14,6 +14,8 @@ from gpuwitness.report.memory import UnifiedMemory
 Verdict = Literal["exclusive", "contended", "unqualified"]
 Evidence = Literal["traced", "sampled", "none"]
 Role = Literal["job", "other", "display", "allowed", "bystander", "system", "unknown"]
+COPY_ROW = "copies and allocations whose owner is not known"
+"""The `unnamed_because` of the row that has the copy engines' load."""
 
 
 class Reason(msgspec.Struct, frozen=True):
@@ -36,6 +38,9 @@ class Presence(Period, frozen=True):
 
     held_ns: int | None
     stays: int | None
+    busy_ns: int | None = None
+    busy_low_ns: int | None = None
+    busy_high_ns: int | None = None
 
 
 class CoverageGap(Period, frozen=True):
@@ -99,6 +104,7 @@ class GpuReport(msgspec.Struct, kw_only=True):
     busy_ns: int | None = None
     switching_ns: int | None = None
     display_peak_percent: float | None = None
+    copy_bound_percent: float | None = None
     gaps: list[CoverageGap] = []
     engines_not_covered: list[str] = []
     file: str | None = None

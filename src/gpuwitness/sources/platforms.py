@@ -23,7 +23,10 @@ def plan(pace: Pace) -> list[SourceSpec]:
     if wsl.is_here():
         return wsl.plan(pace.census_ns or 20 * MS)
     # In a PID namespace a process is identified only by being caught alive, so we look more often.
-    census_ns, drain_ns = (50 * MS, 200 * MS) if Procfs().shares_driver_pids else (20 * MS, 100 * MS)
+    # Without CAP_SYS_ADMIN, so is another user's.
+    procfs = Procfs()
+    census_ns = 50 * MS if procfs.shares_driver_pids and procfs.is_admin() else 20 * MS
+    drain_ns = 200 * MS if procfs.shares_driver_pids else 100 * MS
     census_ns, drain_ns = pace.census_ns or census_ns, pace.drain_ns or drain_ns
     return [
         SourceSpec("trace", "gpuwitness.sources.nvidia.trace:TraceSource", {"period_ns": drain_ns}),

@@ -23,6 +23,15 @@ class Stat(NamedTuple):
     start_ticks: int
 
 
+class Thread(NamedTuple):
+    """One thread of a process, as the CPU scheduler sees it."""
+
+    name: str
+    is_running: bool
+    counters: str
+    """Its time on a CPU, its time waiting for one, and its turns. They change whenever it has run."""
+
+
 class Procfs:
     """A process can vanish between any two reads, so whatever is missing is None, never an error."""
 
@@ -64,6 +73,18 @@ class Procfs:
 
     def key(self, pid: int) -> ProcessKey | None:
         return (pid, stat.start_ticks) if (stat := self.stat(pid)) else None
+
+    def thread_ids(self, pid: int) -> list[int]:
+        try:
+            return list(map(int, self._files.listdir(f"/proc/{pid}/task")))
+        except OSError:
+            return []
+
+    def thread(self, pid: int, tid: int) -> Thread | None:
+        """None also where the kernel keeps no such counters, and gives zeros."""
+        head, _, tail = self._text(f"{pid}/task/{tid}/stat").rpartition(") ")
+        counters = self._text(f"{pid}/task/{tid}/schedstat")
+        return Thread(head.partition("(")[2], tail[:1] == "R", counters) if counters.strip("0 \n") else None
 
     def describe(self, pid: int) -> Process | None:
         if not (stat := self.stat(pid)):

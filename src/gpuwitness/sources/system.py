@@ -17,6 +17,9 @@ class Clock:
         """Like `now_ns`, but it goes on counting while the machine is suspended."""
         return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
+    def sleep(self, length_ns: int) -> None:
+        time.sleep(length_ns / 1e9)
+
 
 class Files:
     """Pseudo-files such as those in `/proc` and `/sys`."""

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuwitness.analysis.reporting import judges_of
-from gpuwitness.analysis.roster import HIDDEN, KERNEL, Party
+from gpuwitness.analysis.roster import COPIES, HIDDEN, KERNEL, Party
 from gpuwitness.analysis.rows import Rows
 from gpuwitness.analysis.session import Analysis
 from gpuwitness.analysis.totals import GpuTotals
@@ -15,7 +15,12 @@ from gpuwitness.timeline.events import Events, Lane
 
 CLOCK, JOB, GAPS = "Clock", "Job", "Gaps in coverage"
 _ORDER = (CLOCK, JOB, steps.ENGINE, steps.UNSEEN_LANE, GAPS, steps.LOAD, steps.NO_LOAD, "Memory", "Power")
-_NOT_A_PROCESS = {HIDDEN: "other users", KERNEL: "kernel or unknown context", Party(None): "unnamed process"}
+_NOT_A_PROCESS = {
+    COPIES: "copies, owner unknown",
+    HIDDEN: "other users",
+    KERNEL: "kernel or unknown context",
+    Party(None): "unnamed process",
+}
 
 
 class _Who(NamedTuple):

@@ -1,12 +1,13 @@
 """Drafts from the steps of the analysis: stays and load. They are the very ones that the report adds up."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from gpuwitness.analysis.roster import RESIDENT, UNSEEN, Party
 from gpuwitness.analysis.stays import Flags, Floats, Ints
-from gpuwitness.analysis.totals import Step
+from gpuwitness.analysis.totals import Step, is_guess
 from gpuwitness.timeline.drafts import Draft
 
 ENGINE, UNSEEN_LANE, LOAD, NO_LOAD = "Engine", "Holder unknown", "Load", "Load unknown"
@@ -78,11 +79,13 @@ class StepDrafter:
         known: Flags = sampled | step.traced
         anyones = shares.high[:, [party in _NOBODY_KNOWN for party in shares.parties]].sum(1)
 
-        def percent(ns: Floats) -> list[float]:
-            return list(np.minimum(100 * ns / length, 100)[known].round(2).tolist())
+        def percent(ns: Floats) -> list[float | None]:
+            values = np.minimum(100 * ns / length, 100)[known].round(2).tolist()
+            return [None if math.isnan(value) else value for value in values]
 
+        estimates = np.where(is_guess(shares.unknown, shares.high), np.nan, shares.busy)
         figures = {
-            party: (shares.busy[:, n], shares.low[:, n], shares.high[:, n] + anyones)
+            party: (estimates[:, n], shares.low[:, n], shares.high[:, n] + anyones)
             for n, party in enumerate(shares.parties)
             if party not in _NOBODY_KNOWN and shares.high[:, n].any()
         }

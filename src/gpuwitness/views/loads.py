@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID
+from gpuwitness.report import COPY_ROW
 from gpuwitness.snapshot import GpuLoad, ProcessLoad, Snapshot, identity
 from gpuwitness.units import SECOND, format_bytes
 from gpuwitness.views.terminal import printable, shorten, table
@@ -102,7 +103,7 @@ def _command(process: ProcessLoad, gpu: GpuLoad) -> str:
     if process.pid is not None:
         return "(no name)"
     if process.driver_pid is None:
-        return "(unattributed)"
+        return "(copies, owner unknown)" if process.unnamed_because == COPY_ROW else "(unattributed)"
     # A process of ours that has no load of its own may be the one behind this pid.
     could_be_ours = any(other.pid and other.load_percent is None for other in gpu.processes)
     return "(outside, or unmatched)" if could_be_ours else "(outside this container)"
@@ -128,7 +129,7 @@ def _load(row: Row) -> str:
 
 def _range(process: ProcessLoad) -> str:
     low, high = process.load_low_percent, process.load_high_percent
-    if low is None or high is None or high - low <= _WIDE_POINTS:
+    if low is None or high is None or (high - low <= _WIDE_POINTS and process.load_percent is not None):
         return ""
     return f"{math.floor(low)}-{math.ceil(high)}"
 

@@ -15,7 +15,7 @@ from gpuwitness.views.terminal import printable, shorten, table, wrap
 UNKNOWN = "?"
 _HEADLINES = {
     "exclusive": ("green", "the job had the GPU to itself"),
-    "contended": ("red", "someone else computed while the job was on the GPU"),
+    "contended": ("red", "someone else used the GPU while the job was on it"),
     "unqualified": ("yellow", "we cannot tell whether the job had the GPU to itself"),
 }
 _MOST_ROWS, _MOST_OF_A_KIND = 40, 3
@@ -48,8 +48,10 @@ def label(row: ProcessReport) -> str:
 
 def busy(use: ProcessReport | JobUse) -> str:
     """With its bounds where they are wide."""
-    if use.busy_ns is None or use.busy_low_ns is None or use.busy_high_ns is None:
+    if use.busy_low_ns is None or use.busy_high_ns is None:
         return UNKNOWN
+    if use.busy_ns is None:
+        return f"{UNKNOWN} ({format_duration(use.busy_low_ns)} to {format_duration(use.busy_high_ns)})"
     if use.busy_high_ns - use.busy_low_ns <= 0.1 * use.busy_ns:
         return format_duration(use.busy_ns)
     if use.busy_high_ns == use.busy_ns and isinstance(use, ProcessReport) and use.activity:
@@ -116,7 +118,7 @@ def _gpu(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
     if excuses := dict.fromkeys(row.excused_by for row in gpu.processes if row.excused_by):
         yield f"  Excused by {printable(' '.join(excuses))}"
     if gpu.engines_not_covered and not only_own:
-        yield click.style(f"  Engines not covered: {printable(', '.join(gpu.engines_not_covered))}", dim=True)
+        yield click.style(f"  Engines not traced: {printable(', '.join(gpu.engines_not_covered))}", dim=True)
 
 
 def _processes(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
@@ -150,9 +152,8 @@ def _process(row: ProcessReport, origin_ns: int) -> list[str]:
     when, ran = "", row.ran if row.stays else row.activity
     if (visit := _visit(row)) and visit.held_ns is not None and row.role != "job":
         # Of a neighbour, what matters is the part that fell in the job's window.
-        figures = {name: getattr(row, name) for name in ("busy_ns", "busy_low_ns", "busy_high_ns")}
-        figures = {name: ns and min(ns, visit.held_ns) for name, ns in figures.items()}
-        row, ran = replace(row, held_ns=visit.held_ns, stays=visit.stays, **figures), visit
+        names = "held_ns", "stays", "busy_ns", "busy_low_ns", "busy_high_ns"
+        row, ran = replace(row, **{name: getattr(visit, name) for name in names}), visit
     if ran:
         start, end = (f"{(t_ns - origin_ns) / SECOND:.3f}" for t_ns in (ran.start_ns, ran.end_ns))
         when = f"at {start} s" if ran.end_ns - ran.start_ns < SECOND // 1000 else f"{start} to {end} s"

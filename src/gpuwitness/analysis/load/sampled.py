@@ -16,4 +16,4 @@ def from_samples(slots: Slots, weights: Mapping[Party, float]) -> Shares:
     busy = np.outer(np.nan_to_num(slots.busy), fractions)
     high = np.zeros_like(busy)
     high[:, -1] = slots.most_busy
-    return Shares(slots, parties, busy, np.zeros_like(busy), high, np.zeros(len(slots)))
+    return Shares.of(slots, parties, (busy, np.zeros_like(busy), high))

@@ -1,5 +1,6 @@
 """What a load estimate takes and gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,9 +19,23 @@ class Slots:
 
     edges: Ints
     percent: Floats
-    """NaN where there is no sample."""
-    period: Floats
-    """What the sample covers, which is more than the slot where we came in half way."""
+    """The sample. NaN where there is none."""
+    busy: Floats
+    """The likeliest busy time, switching included. NaN without a sample."""
+    least_busy: Floats
+    most_busy: Floats
+
+    @classmethod
+    def of_samples(cls, edges: Ints, percent: Floats, period: Floats) -> "Slots":
+        """A sample's `period` is more than its slot where we came in half way. A full GPU reads 99."""
+        length = np.diff(edges).astype(np.float64)
+        return cls(
+            edges,
+            percent,
+            busy=np.minimum(percent + 0.5 * (percent > 0), 100) / 100 * length,
+            least_busy=np.fmax(length - (100 - percent + _ROUNDING_POINTS) / 100 * period, 0),
+            most_busy=np.fmin((percent + 1 + _ROUNDING_POINTS) / 100 * period, length),
+        )
 
     def __len__(self) -> int:
         return len(self.percent)
@@ -32,20 +47,6 @@ class Slots:
     @cached_property
     def is_sampled(self) -> Flags:
         return ~np.isnan(self.percent)
-
-    @cached_property
-    def busy(self) -> Floats:
-        """The device's likeliest busy time, switching included. Samples are cut off: a full GPU reads 99."""
-        return np.minimum(self.percent + 0.5 * (self.percent > 0), 100) / 100 * self.length
-
-    @cached_property
-    def least_busy(self) -> Floats:
-        idle = (100 - self.percent + _ROUNDING_POINTS) / 100 * self.period
-        return np.fmax(self.length - idle, 0)
-
-    @cached_property
-    def most_busy(self) -> Floats:
-        return np.fmin((self.percent + 1 + _ROUNDING_POINTS) / 100 * self.period, self.length)
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,27 @@ class Shares:
     high: Floats
     switching: Floats
     """For each slot. It belongs to nobody."""
+    unknown: Floats
+    """The part of `high` for which `busy` is a mere guess, since no sample says how much work there was."""
+
+    @classmethod
+    def of(
+        cls,
+        slots: Slots,
+        parties: list[Party],
+        figures: Sequence[Floats] | Floats,
+        switching: Floats | None = None,
+    ) -> "Shares":
+        """`figures` are busy, low and high."""
+        busy, low, high = figures
+        switching = np.zeros(len(slots)) if switching is None else switching
+        return cls(slots, parties, busy, low, high, switching, np.zeros_like(high))
+
+    def plus(self, party: Party, busy: Floats, high: Floats, unknown: Floats) -> "Shares":
+        """With more time in each slot for one party."""
+        parties = list(dict.fromkeys([*self.parties, party]))
+        figures = np.zeros((4, len(self.slots), len(parties)))
+        figures[:, :, : len(self.parties)] = self.busy, self.low, self.high, self.unknown
+        figures[[0, 2, 3], :, parties.index(party)] += busy, high, unknown
+        figures = np.minimum(figures, self.slots.length[:, None])
+        return Shares(self.slots, parties, figures[0], figures[1], figures[2], self.switching, figures[3])

@@ -54,7 +54,7 @@ class Splitter:
 
         low, high = bounds(pieces, shapes, slots, costs)
         busy = np.minimum(np.maximum(pieces.by_slot_and_party(guess.work), low), high)
-        return Shares(slots, list(columns), busy, low, high, entering + guess.exiting)
+        return Shares.of(slots, list(columns), (busy, low, high), entering + guess.exiting)
 
     def _device_busy(self, slots: Slots, held: Floats) -> tuple[Floats, Floats]:
         """And the load before each slot, which stands in where a sample is missing, as at the very end."""

@@ -17,6 +17,7 @@ from gpuwitness.sources.jetson import BACKEND, NVMAP_NODE, UUID, refusals
 from gpuwitness.sources.jetson.board import Board
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
+from gpuwitness.sources.threads import Threads
 from gpuwitness.units import MS, SECOND
 
 CLIENTS = "/sys/kernel/debug/nvmap/iovmm/clients"
@@ -61,6 +62,7 @@ class Memory:
     def __init__(self, files: Files, clock: Clock) -> None:
         self._files, self._clock = files, clock
         self._procfs, self._total_bytes = Procfs(files, clock), Board(files).memory_bytes()
+        self._threads = Threads(self._procfs, clock)
         self._is_working: bool | None = None
         self._holders: tuple[Holder, ...] = ()
         self._polled_ns: int | None = None
@@ -86,6 +88,8 @@ class Memory:
             yield Gap(UUID, "census_late", previous_ns, t_ns)
         if repeat or clients.holders != self._holders:
             yield Census(UUID, t_ns, clients.holders, previous_ns)
+        if repeat or {h.pid for h in clients.holders} != {h.pid for h in self._holders}:
+            yield from self._threads.read(holder.pid for holder in clients.holders)
         if repeat:
             self._repeated_ns = t_ns
             yield Gauges(UUID, t_ns, clients.total_bytes, self._total_bytes)

@@ -1,19 +1,22 @@
-"""NVML's lists of who holds a context, and its load samples, as evidence."""
+"""NVML's lists of who holds a context, its load samples and its counters, as evidence."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar, get_args
 
 from gpuwitness.evidence.coverage import Coverage, Gap, Kind
 from gpuwitness.evidence.machine import Gauges, Gpu
-from gpuwitness.evidence.processes import Census, ContextKind, Holder
+from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Census, ContextKind, Holder, unlisted_bytes
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.identities import Identities
 from gpuwitness.sources.nvidia import DEVICE_PREFIX, OTHER_ENGINES, refusals
+from gpuwitness.sources.nvidia.counters import GpmCounters, PcieCounters, open_counters
 from gpuwitness.sources.nvidia.nvml import NOT_SUPPORTED, Nvml, NvmlError
 from gpuwitness.sources.nvidia.samples import Sampler
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
+from gpuwitness.sources.threads import Threads
 from gpuwitness.units import MS, SECOND
 
 TIMELY_NS = 250 * MS
@@ -31,7 +34,13 @@ class _ListedGpu:
     uuid: str
     sampler: Sampler
     holders: tuple[Holder, ...] | None = None
+    used_bytes: tuple[int, ...] = ()
     polled_ns: int | None = None
+    is_unshared: bool = False
+    """It was seen empty, and has had at most one holder since. Copies can then only be that one's."""
+    unshared_ns: int = 0
+    counters: GpmCounters | PcieCounters | None = None
+    """Read only while the GPU may be shared, since they cost more than the lists."""
 
 
 class NvmlSource:
@@ -43,9 +52,12 @@ class NvmlSource:
         files: Files | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self.period_ns, self._samples_ns = period_ns, samples_ns
+        self.period_ns = self._usual_period_ns = period_ns
+        self._samples_ns = samples_ns
         self._nvml, self._clock = nvml or Nvml(), clock or Clock()
-        self._identities = Identities(Procfs(files, self._clock), self._clock, DEVICE_PREFIX)
+        self._procfs = Procfs(files, self._clock)
+        self._identities = Identities(self._procfs, self._clock, DEVICE_PREFIX)
+        self._threads, self._watched_pids = Threads(self._procfs, self._clock), set[int]()
         self._gpus: list[_ListedGpu] = []
         self._working: dict[tuple[str, Kind], bool] = {}
         self._sampled_ns = self._gauged_ns = 0
@@ -63,6 +75,9 @@ class NvmlSource:
     def poll(self, final: bool) -> Iterator[AnyRecord]:
         yield from self._poll(slow_calls=final or self._clock.now_ns() - self._sampled_ns >= self._samples_ns)
         yield from self._identities.recheck(final)
+        for counters in filter(None, (gpu.counters for gpu in self._gpus)):
+            with suppress(NvmlError):  # a period without a reading is unknown
+                yield from counters.read(final)
 
     def close(self) -> None:
         """NVML needs no shutdown in a process that is about to end."""
@@ -89,6 +104,12 @@ class NvmlSource:
         """The lists cost microseconds. Samples cost milliseconds, but NVML keeps their history."""
         for gpu in self._gpus:
             yield from self._attempt(gpu, "census", self._census(gpu, repeat=slow_calls))
+        periods_ns = (gpu.counters.longest_period_ns for gpu in self._gpus if gpu.counters)
+        self.period_ns = min([self._usual_period_ns, *periods_ns])
+        pids = {holder.pid for gpu in self._gpus if not gpu.is_unshared for holder in gpu.holders or ()}
+        if slow_calls or pids != self._watched_pids:
+            self._watched_pids = pids
+            yield from self._threads.read(pids)
         if not slow_calls:
             return
         self._sampled_ns = self._clock.now_ns()
@@ -115,15 +136,37 @@ class NvmlSource:
 
     def _census(self, gpu: _ListedGpu, repeat: bool) -> Iterator[AnyRecord]:
         t_ns = self._clock.now_ns()
-        holders = self._holders(gpu.index)
-        before, previous_ns = gpu.holders, gpu.polled_ns
-        gpu.holders, gpu.polled_ns = holders, t_ns
-        if previous_ns is not None and t_ns - previous_ns > max(TIMELY_NS, 2 * self.period_ns):
-            yield Gap(gpu.uuid, "census_late", previous_ns, t_ns)
-        if holders != before or repeat:
+        # The lists wait for the driver's lock, and so always find a loop of allocations at the same point.
+        used_before, holders, used_after = self._used(gpu), self._holders(gpu.index), self._used(gpu)
+        before, previous_ns, used = gpu.holders, gpu.polled_ns, (*used_before, *used_after)
+        has_changed = (holders, used) != (before, gpu.used_bytes)
+        gpu.holders, gpu.used_bytes, gpu.polled_ns = holders, used, t_ns
+        pause_ns = t_ns - (previous_ns or t_ns)
+        if pause_ns > max(TIMELY_NS, 2 * self._usual_period_ns):
+            yield Gap(gpu.uuid, "census_late", t_ns - pause_ns, t_ns)
+        if has_changed or repeat or pause_ns > SHORTEST_CONTEXT_NS > self._usual_period_ns:
             newcomers = {holder.pid for holder in holders} - {holder.pid for holder in before or ()}
             yield from self._identities.describe_listed(sorted(newcomers))
-            yield Census(gpu.uuid, t_ns, holders, previous_ns)
+            yield Census(gpu.uuid, t_ns, holders, previous_ns, used)
+            self._note_sharing(gpu, holders, is_first=before is None)
+
+    def _used(self, gpu: _ListedGpu) -> tuple[int, ...]:
+        """It shows holders outside our PID namespace, and the allocations of a neighbour."""
+        if gpu.is_unshared and self._procfs.shares_driver_pids:
+            return ()
+        return (_optional(self._nvml.memory_bytes, gpu.index) or ())[:1]
+
+    def _note_sharing(self, gpu: _ListedGpu, holders: tuple[Holder, ...], is_first: bool) -> None:
+        count = len(holders)
+        if not self._procfs.shares_driver_pids:
+            count += not gpu.used_bytes or unlisted_bytes(gpu.used_bytes[-1], holders) > 0
+        was_unshared, gpu.is_unshared = gpu.is_unshared, count == 0 or (count == 1 and gpu.is_unshared)
+        if gpu.is_unshared and not was_unshared:
+            gpu.unshared_ns = self._clock.now_ns()
+        elif gpu.is_unshared and self._clock.now_ns() - gpu.unshared_ns > SECOND:  # the last readings are in
+            gpu.counters = None
+        elif not (gpu.is_unshared or gpu.counters) and (was_unshared or is_first):
+            gpu.counters = open_counters(self._nvml, self._clock, gpu.index, gpu.uuid)
 
     def _holders(self, index: int) -> tuple[Holder, ...]:
         found: dict[int, Holder] = {}

@@ -1,9 +1,10 @@
 """The thin layer over NVML."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -11,6 +12,30 @@ from gpuwitness.evidence.processes import ContextKind
 
 NOT_SUPPORTED, NOT_FOUND, _INSUFFICIENT_SIZE, _FUNCTION_NOT_FOUND = 3, 6, 7, 13
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
+_GPM_METRICS = 1, 21, 20, 60, 61
+"""Graphics load; MiB a second received and sent over PCIe; the same over NVLink."""
+_ALL_LINKS = 0xFFFFFFFF
+_LINK_FIELDS = [198, 197, (139, _ALL_LINKS), (138, _ALL_LINKS)]
+"""Bytes received and sent over PCIe; KiB received and sent over NVLink."""
+_LANE_BYTES_PER_SECOND = {1: 250e6, 2: 500e6, 3: 985e6, 4: 1969e6, 5: 3938e6, 6: 7563e6, 7: 15125e6}
+"""By PCIe generation."""
+
+
+class GpmRates(NamedTuple):
+    """Means between two GPM samples. Traffic is in bytes a second, over PCIe and NVLink together."""
+
+    graphics_percent: float
+    received: float
+    sent: float
+
+
+class LinkCounts(NamedTuple):
+    """Bytes since some earlier time. NVLink's are 0 on a GPU without it."""
+
+    pcie_received: int
+    pcie_sent: int
+    nvlink_received: int = 0
+    nvlink_sent: int = 0
 
 
 class NvmlError(Exception):
@@ -28,6 +53,7 @@ class Nvml:
 
     def __init__(self) -> None:
         self._rows = (_ProcessInfo * 256)()
+        self._gpm: dict[int, Any] = {}
 
     def start(self) -> int:
         """Returns the number of GPUs."""
@@ -75,6 +101,37 @@ class Nvml:
                 raise NvmlError(status, f"NVML: {pynvml.NVMLError(status)}")
             self._rows = (_ProcessInfo * (4 * count.value))()
 
+    def pcie_bytes_per_second(self, index: int) -> int:
+        """The most in one direction. An idle link slows down, so this is the rate that it can reach."""
+        generation = _call(pynvml.nvmlDeviceGetMaxPcieLinkGeneration, _handle(index))
+        lanes = _call(pynvml.nvmlDeviceGetCurrPcieLinkWidth, _handle(index))
+        if not (rate := int(_LANE_BYTES_PER_SECOND.get(generation, 0) * lanes)):
+            raise NvmlError(NOT_SUPPORTED, "NVML gives no PCIe link")
+        return rate
+
+    def gpm_rates(self, index: int) -> GpmRates | None:
+        """Since the last call for this GPU. None for the first, and after one that failed."""
+        is_first = index not in self._gpm
+        request = self._gpm.pop(index, None) or _gpm_request()
+        # Copied, since a field of a ctypes structure is a view of it.
+        older, newer = (type(each).from_buffer_copy(each) for each in (request.sample2, request.sample1))
+        request.sample1, request.sample2 = older, _call(pynvml.nvmlGpmSampleGet, _handle(index), newer)
+        self._gpm[index] = request
+        if is_first:
+            return None
+        metrics = _call(pynvml.nvmlGpmMetricsGet, request).metrics[: len(_GPM_METRICS)]
+        graphics, *pcie = (math.nan if metric.nvmlReturn else metric.value for metric in metrics[:3])
+        nvlink = [0 if metric.nvmlReturn else metric.value for metric in metrics[3:]]
+        rates = GpmRates(graphics, (pcie[0] + nvlink[0]) * 2**20, (pcie[1] + nvlink[1]) * 2**20)
+        return rates if all(0 <= rate < 2**50 for rate in rates) else None
+
+    def link_counts(self, index: int) -> LinkCounts:
+        fields = _call(pynvml.nvmlDeviceGetFieldValues, _handle(index), _LINK_FIELDS)
+        if status := fields[0].nvmlReturn or fields[1].nvmlReturn:
+            raise NvmlError(status, f"NVML: {pynvml.NVMLError(status)}")
+        nvlink = (0 if field.nvmlReturn else field.value.ullVal << 10 for field in fields[2:])
+        return LinkCounts(fields[0].value.uiVal, fields[1].value.uiVal, *nvlink)
+
     def device_samples(self, index: int, after_us: int) -> list[tuple[int, int]]:
         """(Unix microseconds, percent)."""
         kind = pynvml.NVML_GPU_UTILIZATION_SAMPLES
@@ -99,6 +156,15 @@ def _text(function: Callable[..., Any], *arguments: object) -> str:
         return str(_call(function, *arguments))
     except UnicodeDecodeError as error:
         return error.object.decode(errors="replace")
+
+
+def _gpm_request() -> Any:
+    request = pynvml.c_nvmlGpmMetricsGet_t()
+    request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(_GPM_METRICS)
+    request.sample1, request.sample2 = _call(pynvml.nvmlGpmSampleAlloc), _call(pynvml.nvmlGpmSampleAlloc)
+    for metric, number in zip(request.metrics, _GPM_METRICS, strict=False):
+        metric.metricId = number
+    return request
 
 
 @cache

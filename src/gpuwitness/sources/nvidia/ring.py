@@ -1,4 +1,4 @@
-"""One GPU's ring of context-switch records, which the driver fills and we drain."""
+"""One GPU's ring of trace records, which the driver fills and we drain."""
 
 import mmap
 import struct
@@ -16,17 +16,31 @@ DEFAULT_CAPACITY = 32768
 _LEAST_CAPACITY = 1024
 
 _CLASS_EVENT_BUFFER = 0x90CD
-_ENABLE, _UPDATE_GET, _FLUSH, _BIND = 0x90CD0101, 0x90CD0102, 0x90CD0104, 0x20801238
+_ENABLE, _UPDATE_GET, _FLUSH = 0x90CD0101, 0x90CD0102, 0x90CD0104
 _HEADER = struct.Struct("<4xI8xQ")  # put, records dropped
 _EVENT_BUFFER = struct.Struct("<16xII28xI4xII4x")  # record size and count; subdevice, header, ring
-_BINDING = struct.Struct("<III4x?3xI")  # buffer, record size, detail, all users, reason for a refusal
 _KEEP_OLDEST = _STARTS_AND_ENDS = 1
 
 
+class Layout(NamedTuple):
+    """How to bind a ring to one kind of trace."""
+
+    record_bytes: int
+    bind: int
+    """The control call."""
+    binding: struct.Struct
+    """Its parameters: buffer, record size, detail and all users. The reason for a refusal is at byte 20."""
+
+
+_SWITCHES = Layout(RECORD.size, bind=0x20801238, binding=struct.Struct("<III4x?7x"))
+
+
 class BindRefused(Exception):
+    """The driver will not feed the ring."""
+
     def __init__(self, error: RmError) -> None:
         super().__init__(str(error))
-        self.reason: int = _BINDING.unpack(error.parameters)[-1]
+        self.reason = int.from_bytes(error.parameters[20:], "little")
 
 
 class Drain(NamedTuple):
@@ -37,43 +51,46 @@ class Drain(NamedTuple):
 
 
 class Ring:
-    def __init__(self, client: Client, subdevice: int, capacity: int = DEFAULT_CAPACITY) -> None:
-        self._client = client
+    def __init__(self, client: Client, subdevice: int, capacity: int, layout: Layout = _SWITCHES) -> None:
+        self._client, self._size = client, layout.record_bytes
         self._get = 0
         header, self._header = client.shared_memory(_HEADER.size)
-        self._capacity, ring, self._records = _largest_ring(client, capacity)
-        parameters = _EVENT_BUFFER.pack(RECORD.size, self._capacity, subdevice, header, ring)
+        self._capacity, ring, self._records = _largest_ring(client, capacity, self._size)
+        parameters = _EVENT_BUFFER.pack(self._size, self._capacity, subdevice, header, ring)
         self._buffer = client.alloc(client.handle, _CLASS_EVENT_BUFFER, parameters)
         client.control(self._buffer, _ENABLE, struct.pack("<?3xI", True, _KEEP_OLDEST))
         try:
             # Tried once only: a failed bind can stop the driver's own draining for every reader.
             client.control(
-                subdevice, _BIND, _BINDING.pack(self._buffer, RECORD.size, _STARTS_AND_ENDS, True, 0)
+                subdevice, layout.bind, layout.binding.pack(self._buffer, self._size, _STARTS_AND_ENDS, True)
             )
         except RmError as error:
             raise BindRefused(error) from error
 
-    def drain(self) -> Drain:
+    def flush(self) -> None:
+        """Has the driver move what the hardware has written into the rings, of every kind and GPU."""
         self._client.control(self._buffer, _FLUSH)
+
+    def take(self) -> Drain:
         put, dropped = _HEADER.unpack_from(self._header)  # moving `get` resets the drop counter
         if put >= self._capacity:
             raise RmError("reading the ring's position", put)
-        start, end = self._get * RECORD.size, put * RECORD.size
+        start, end = self._get * self._size, put * self._size
         if end >= start:
             records = self._records[start:end]
         else:
-            records = self._records[start : self._capacity * RECORD.size] + self._records[:end]
+            records = self._records[start : self._capacity * self._size] + self._records[:end]
         if records or dropped:
             self._client.control(self._buffer, _UPDATE_GET, struct.pack("<II", put, 0))
             self._get = put
-        return Drain(records, dropped, len(records) // RECORD.size >= self._capacity - 1)
+        return Drain(records, dropped, len(records) // self._size >= self._capacity - 1)
 
 
-def _largest_ring(client: Client, capacity: int) -> tuple[int, int, mmap.mmap]:
+def _largest_ring(client: Client, capacity: int, record_bytes: int) -> tuple[int, int, mmap.mmap]:
     """The ring is physically contiguous, which a machine that has been up for long may not manage."""
     while True:
         try:
-            return capacity, *client.shared_memory(capacity * RECORD.size)
+            return capacity, *client.shared_memory(capacity * record_bytes)
         except RmError:
             if (capacity := capacity // 2) < _LEAST_CAPACITY:
                 raise

@@ -44,7 +44,7 @@ class Client:
     """Closing it frees everything that it allocated."""
 
     def __init__(self, devices: Devices, driver_major: int) -> None:
-        self._devices, self._driver_major = devices, driver_major
+        self._devices, self.driver_major = devices, driver_major
         self._files = ExitStack()
         self._control = self._open(CONTROL_NODE)
         self.handle = 0
@@ -86,7 +86,7 @@ class Client:
         size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
         owner = int.from_bytes(b"gpuw", "big")
         parameters = _MEMORY.pack(owner, _CONTIGUOUS_SYSTEM_MEMORY, _READ_ONLY, size)
-        length = 128 if self._driver_major >= 545 else 120  # 545 added a NUMA node
+        length = 128 if self.driver_major >= 545 else 120  # 545 added a NUMA node
         handle = self.alloc(self.handle, _CLASS_MEMORY, parameters.ljust(length, b"\0"))
         fd = self._open(CONTROL_NODE)  # a descriptor carries one mapping
         request = _MAP.pack(self.handle, self.handle, handle, 0, size, 0, 0, 1, fd)
@@ -97,7 +97,7 @@ class Client:
     def alloc(self, parent: int, kind: int, parameters: bytes) -> int:
         buffer = ctypes.create_string_buffer(parameters, len(parameters))
         # Before 535 the call has no size, and the status is where the size now is.
-        sized = self._driver_major >= 535
+        sized = self.driver_major >= 535
         request = _CALL.pack(self.handle, parent, 0, kind, ctypes.addressof(buffer), len(buffer) * sized, 0)
         reply = _CALL.unpack(self._ioctl(self._control, _ESC_ALLOC, request))
         if status := reply[6 if sized else 5]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpuwitness.evidence.coverage import Coverage, Unavailable
@@ -9,7 +10,7 @@ from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID, ClockPair, Switch
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.identities import Identities
-from gpuwitness.sources.nvidia import DEVICE_PREFIX, OTHER_ENGINES, refusals, ring, rm
+from gpuwitness.sources.nvidia import DEVICE_PREFIX, OTHER_ENGINES, refusals, ring, rm, video
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.sequence import LossCounter
 from gpuwitness.sources.system import Clock, Devices, Files
@@ -27,9 +28,10 @@ class _TracedGpu:
     uuid: str
     subdevice: int
     ring: ring.Ring
+    clock: ClockPair
+    video_trace: video.VideoTrace | None = None
     loss: LossCounter = field(default_factory=LossCounter)
     contexts: set[tuple[int, int]] = field(default_factory=set)
-    clock_read_ns: int = 0
 
 
 def driver_version(files: Files) -> str | None:
@@ -81,9 +83,13 @@ class TraceSource:
     def poll(self, final: bool) -> Iterator[AnyRecord]:
         for gpu in list(self._gpus):
             try:
-                if final or self._clock.now_ns() - gpu.clock_read_ns >= SECOND:
-                    yield self._read_clock(gpu)
+                if final or self._clock.now_ns() - gpu.clock.before_ns >= SECOND:
+                    gpu.clock = self._read_clock(gpu.uuid, gpu.subdevice)
+                    yield gpu.clock
+                gpu.ring.flush()
+                flushed_ns = self._clock.now_ns()
                 yield from self._drain(gpu)
+                yield from gpu.video_trace.read(gpu.clock, flushed_ns) if gpu.video_trace else ()
             except (OSError, rm.RmError) as error:
                 yield self._give_up(gpu, refusals.trace_broke(gpu.uuid, str(error)))
         yield from self._identities.recheck(final)
@@ -99,35 +105,36 @@ class TraceSource:
             uuid = client.uuid(subdevice)
             yield Gpu(uuid, minor=card.minor, driver=driver)
             architecture = client.architecture(subdevice)
-            gpu = _TracedGpu(uuid, subdevice, ring.Ring(client, subdevice, self._capacity))
-            clock = self._read_clock(gpu)
+            switches = ring.Ring(client, subdevice, self._capacity)
+            gpu = _TracedGpu(uuid, subdevice, switches, self._read_clock(uuid, subdevice))
         except (OSError, rm.RmError, ring.BindRefused) as error:
             yield refusals.trace(uuid, error, driver)
             return
         self._gpus.append(gpu)
+        if client.driver_major >= video.OLDEST_DRIVER:
+            with suppress(OSError, rm.RmError, ring.BindRefused):  # the coverage says so
+                gpu.video_trace = video.VideoTrace(client, subdevice, uuid, gpu.clock.after_ns)
         yield Coverage(
             uuid,
             "trace",
-            blind_to=OTHER_ENGINES,
+            blind_to=("copy",) if gpu.video_trace else OTHER_ENGINES,
             hides_other_users=not self._procfs.is_admin(),
             silent_loss=architecture < _HOPPER or architecture == _ADA,
             needs_census=True,
         )
-        yield clock
+        yield gpu.clock
 
-    def _read_clock(self, gpu: _TracedGpu) -> ClockPair:
+    def _read_clock(self, uuid: str, subdevice: int) -> ClockPair:
         """The narrowest of a few readings: the first after a pause takes ten times as long as the next."""
         client, now_ns = self._client, self._clock.now_ns
         assert client
-        gpu.clock_read_ns = now_ns()
         pairs = (
-            ClockPair(gpu.uuid, now_ns(), client.gpu_time_ns(gpu.subdevice), now_ns())
-            for _ in range(_CLOCK_READINGS)
+            ClockPair(uuid, now_ns(), client.gpu_time_ns(subdevice), now_ns()) for _ in range(_CLOCK_READINGS)
         )
         return min(pairs, key=lambda pair: pair.after_ns - pair.before_ns)
 
     def _drain(self, gpu: _TracedGpu) -> Iterator[AnyRecord]:
-        drain = gpu.ring.drain()
+        drain = gpu.ring.take()
         if drain.records:
             tags, numbers, contexts, pids, instances, times = zip(
                 *ring.RECORD.iter_unpack(drain.records), strict=True

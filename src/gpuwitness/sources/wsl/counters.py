@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpuwitness.evidence.clients import Client, RunningTime
 from gpuwitness.evidence.coverage import Gap
+from gpuwitness.evidence.other_engines import EngineWork, OtherEngine
 from gpuwitness.evidence.processes import Census, Holder
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.wsl.names import VM_WORKER, Directory
@@ -17,7 +18,7 @@ from gpuwitness.units import SECOND
 _INSTANCE = re.compile(
     r"pid_(\d+)_luid_0x([\da-f]+)_0x([\da-f]+)_phys_(\d+)_eng_(\d+)_engtype_(.*?)(?:#\d+)?", re.I
 )
-_CANNOT_COMPUTE = re.compile(r"copy|video ?(decode|encode|codec|processing)", re.I)
+_VIDEO = re.compile(r"video ?(decode|encode|codec|processing)", re.I)
 _UNIT_NS = 100
 _LATE_NS = 3 * SECOND
 
@@ -27,6 +28,13 @@ class Instance(NamedTuple):
     luid: int
     engine: tuple[int, int]
     engine_name: str
+
+    @property
+    def other_engine(self) -> OtherEngine | None:
+        """Set if it cannot compute."""
+        if self.engine_name.lower().startswith("copy"):
+            return "copy"
+        return "video" if _VIDEO.match(self.engine_name) else None
 
 
 def parse_instance(name: str) -> Instance | None:
@@ -46,6 +54,8 @@ class Growth(NamedTuple):
     cut_short: set[int]
     """A counter of theirs fell or went away, and took the time since its last reading with it."""
     is_legible: bool
+    other_engines_ns: dict[tuple[OtherEngine, int], int]
+    """What the copy and video engines gained, which `busy_ns` leaves out."""
 
 
 class Meter:
@@ -60,12 +70,16 @@ class Meter:
         for name, value in instances:
             if not (instance := parse_instance(name)):
                 is_legible = False
-            elif instance.luid == self._luid and not _CANNOT_COMPUTE.match(instance.engine_name):
+            elif instance.luid == self._luid:
                 values[instance].append(value)
         before = values if self._read_ns is None else self._values
-        growth = Growth(t_ns if self._read_ns is None else self._read_ns, t_ns, {}, set(), is_legible)
+        growth = Growth(t_ns if self._read_ns is None else self._read_ns, t_ns, {}, set(), is_legible, {})
         for instance in sorted(before.keys() | values.keys()):
             gained, is_whole = _gain(before.get(instance, []), values.get(instance, []))
+            if engine := instance.other_engine:
+                key = engine, instance.pid
+                growth.other_engines_ns[key] = growth.other_engines_ns.get(key, 0) + gained * _UNIT_NS
+                gained = 0
             if instance in values:
                 growth.busy_ns[instance.pid] = growth.busy_ns.get(instance.pid, 0) + gained * _UNIT_NS
             if not is_whole:
@@ -106,6 +120,9 @@ class Sampler:
         yield Census(self._gpu, growth.end_ns, tuple(Holder(c.number, (), None) for c in clients.values()))
         busy_ns = {clients[pid].number: ns for pid, ns in growth.busy_ns.items() if ns}
         yield RunningTime(self._gpu, *period, busy_ns, tuple(clients[pid].number for pid in growth.cut_short))
+        for (engine, pid), ns in growth.other_engines_ns.items():
+            if ns:
+                yield EngineWork(self._gpu, engine, [(clients[pid].number, *period, ns)])
         for pid in [pid for pid, c in clients.items() if not (pid in growth.busy_ns or c.encloses_us)]:
             yield replace(clients.pop(pid), end_ns=growth.end_ns)
 

@@ -20,7 +20,6 @@ from gpuwitness.sources.wsl.trace import DELAY_NS, PROBE_PREFIX, Tracer
 from gpuwitness.units import MS, SECOND, US, format_duration
 
 BACKEND = "WSL2"
-_BLIND_TO = "copy", "video"
 _START_NS, _PROBE_NS, _ANSWER_NS = 20 * SECOND, 4 * SECOND, 5 * SECOND
 _JUMP_NS = 50 * MS
 """Less than the slack with which clients are matched to our processes, which would hide a larger jump."""
@@ -142,7 +141,7 @@ class HostSource:
         if self._tracer or self._has_counters:
             kinds: tuple[Kind, ...] = ("trace" if self._tracer else "samples", "census")
             for gpu, kind in itertools.product(gpus.values(), kinds):
-                yield Coverage(gpu, kind, blind_to=_BLIND_TO, untried=BACKEND)
+                yield Coverage(gpu, kind, untried=BACKEND)
 
     def _start_trace(self, link: Link, hello: Hello, gpus: dict[int, str]) -> Refusal | None:
         """A probe that comes through shows that the trace is live and names guests, and which VM is ours."""

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuwitness.evidence.other_engines import OtherEngine
 from gpuwitness.sources.wsl import events
 from gpuwitness.sources.wsl.events import Fields
 from gpuwitness.sources.wsl.names import SYSTEM_PID
 
-_CANNOT_COMPUTE = {2, 3, 4, 6}
-"""Engine types: video decode, encode and processing, and copy."""
+_OTHER_ENGINES: dict[int | None, OtherEngine] = {2: "video", 3: "video", 4: "video", 6: "copy"}
+"""By Windows' engine type. Every other type can compute."""
 _SYSTEM_OR_PAGING = 0b11
 
 
@@ -38,7 +39,8 @@ class Route(NamedTuple):
 
     owner: Owner | None = None
     luid: int | None = None
-    can_compute: bool = True
+    other_engine: OtherEngine | None = None
+    """Set if it leads to an engine that cannot compute."""
 
 
 class Objects:
@@ -103,7 +105,7 @@ class Objects:
         return Route(
             self._system if is_systems else self._owners.get(device["DxgProcess"]),
             self._luids.get(adapter, 0),  # ours are known to have been listed
-            self._engine_types.get((adapter, context["NodeOrdinal"])) not in _CANNOT_COMPUTE,
+            _OTHER_ENGINES.get(self._engine_types.get((adapter, context["NodeOrdinal"]))),
         )
 
     def contexts(self) -> Iterator[Route]:

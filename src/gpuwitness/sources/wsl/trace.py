@@ -1,5 +1,6 @@
 """The graphics kernel's events as evidence: who held a context, and whose packets ran when."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from gpuwitness.evidence.clients import Client, Work
 from gpuwitness.evidence.coverage import Gap, GapCode
 from gpuwitness.evidence.engine import KERNEL_PID
+from gpuwitness.evidence.other_engines import EngineWork, OtherEngine
 from gpuwitness.evidence.processes import Census, Holder
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.wsl import events, packets
@@ -164,12 +166,15 @@ class Tracer:
     def _report_work(self, pieces: list[Piece], until_ns: int) -> None:
         """A packet whose adapter is unknown may have been on any."""
         for luid, gpu in self._gpus.items():
-            rows = [
-                (self._number(route.owner) if route.owner else KERNEL_PID, max(start, self._begin_ns), end)
-                for route, start, end in pieces
-                if route.luid in (luid, None) and route.can_compute and end >= self._begin_ns
-            ]
-            self._records.append(Work(gpu, until_ns, rows, self._lost))
+            rows: dict[OtherEngine | None, list[tuple[int, int, int]]] = defaultdict(list)
+            for route, start_ns, end_ns in pieces:
+                if route.luid in (luid, None) and end_ns >= self._begin_ns:
+                    client = self._number(route.owner) if route.owner else KERNEL_PID
+                    rows[route.other_engine].append((client, max(start_ns, self._begin_ns), end_ns))
+            self._records.append(Work(gpu, until_ns, rows[None], self._lost))
+            for engine in filter(None, rows):
+                timed = [(client, start, end, max(0, end - start)) for client, start, end in rows[engine]]
+                self._records.append(EngineWork(gpu, engine, timed))
         self._lost = 0
 
     def _doubt(self, code: GapCode, start_ns: int, end_ns: int, detail: str = "") -> None:

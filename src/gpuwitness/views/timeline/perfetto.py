@@ -57,10 +57,11 @@ class _Writer:
         track = self._track(events.lane.path, events.lane.rank, unit=COUNTERS[events.kind])
         column = list(events.fields).index("value")
         for time, row in zip(_varints(start), events.rows(), strict=True):
-            yield (
-                _packet_head(type=_Event.TYPE_COUNTER, track_uuid=track, double_counter_value=row[column])
-                + time
-            )
+            if (value := row[column]) is not None:
+                yield (
+                    _packet_head(type=_Event.TYPE_COUNTER, track_uuid=track, double_counter_value=value)
+                    + time
+                )
 
     def _slices(self, events: Events, start: Ints, end: Ints) -> Iterator[bytes]:
         lane, keys, is_instant = events.lane, tuple(events.fields), events.kind in INSTANTS

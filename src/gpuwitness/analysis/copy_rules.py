@@ -1,0 +1,182 @@
+"""The verdict on the copy and video engines, where a neighbour can do harm without a context switch."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+
+from gpuwitness.analysis.contention import Contention
+from gpuwitness.analysis.counters import QUIET_SHARE
+from gpuwitness.analysis.phrases import who
+from gpuwitness.analysis.reasons import reason
+from gpuwitness.analysis.roster import UNSEEN, Party
+from gpuwitness.analysis.series import Period
+from gpuwitness.report import Reason
+from gpuwitness.units import FOREVER, MS, SECOND, format_duration
+
+COPY_BUDGET_PERCENT = 1.0
+"""Of the link's time, over the window and in each of its seconds, for the job's copies and anyone else's."""
+OUTSIDE = "outside"
+"""The word for `--allow` that stands for the holders outside our PID namespace."""
+_HEAVY_SHARE = 10 * QUIET_SHARE
+_OPENING_NS = 300 * MS
+"""Long enough to hold a whole reading of the counters, or the end of a load sample."""
+_EXCUSED = ("job", "allowed", "display")
+
+
+class CopyRules:
+    """Judges everyone who held a context in the window, and all traced work on the other engines."""
+
+    def __init__(self, contention: Contention, window: Period) -> None:
+        self._contention, self._window = contention, window
+        self._scene, self._cast, self._rules = contention.scene, contention.cast, contention.rules
+        self._engines, self._memory = self._scene.device.other_engines, self._scene.device.holders.memory
+        coverage = self._scene.coverage("trace") or self._scene.coverage("samples")
+        self._untraced = coverage.blind_to if coverage else ()
+
+    def reasons(self) -> Iterator[Reason]:
+        yield from self._traced_work()
+        for party in (party for party in self._awake if self._scene.belongs(party) is False):
+            if any(
+                self._window.contains(when) for when, _ in self._memory.changes[party].touching(self._window)
+            ):
+                yield reason("other_allocations", who=who(self._scene, party), allow=self._allow([party]))
+        if not (self._awake or self._has_outsider):
+            return
+        holders, allow = self._describe_holders(), self._allow(self._awake, self._has_outsider)
+        if self._copies_began_before_the_job():
+            yield reason("other_copies", holders=holders, allow=allow)
+        elif room := self._room_for_copies():
+            yield reason("copies_possible", holders=holders, room=room, allow=allow)
+
+    @property
+    def bound_percent(self) -> float | None:
+        """The most of the link's time that others' copies can have taken, if the verdict rests on that."""
+        has_bound = (self._awake or self._has_outsider) and self._engines.counters.pcie_bytes_per_second
+        return self._link_percent() if has_bound else None
+
+    def _traced_work(self) -> Iterator[Reason]:
+        for (engine, party), series in self._engines.work.items():
+            work, role = series.touching(self._window), self._cast.role(party)
+            if not work or party == UNSEEN or role in _EXCUSED:
+                continue
+            is_proven = role != "system" and (role == "other" or self._scene.belongs(party) is False)
+            yield reason(
+                "other_engine_work" if is_proven else "engine_work_unproven",
+                who=who(self._scene, party),
+                engine=engine,
+                busy=format_duration(round(sum(busy_ns for _, busy_ns in work))),
+                allow=self._allow([party]),
+            )
+
+    @cached_property
+    def _awake(self) -> list[Party]:
+        """The holders that may have submitted copies. One that computed has a reason of its own already."""
+        if "copy" not in self._untraced:
+            return []
+        contention, awake = self._contention, []
+        is_tolerated = contention.is_tolerated and self._engines.counters.pcie_bytes_per_second
+        computed = set() if is_tolerated else {self._scene.matches.alias(p) for p in contention.intruders}
+        for party, tenure in self._scene.tenures.items():
+            if self._cast.roles[party] in _EXCUSED or party in computed or not tenure.overlaps(*self._window):
+                continue
+            # Creating a CUDA context shows in the trace, and a newcomer can copy only after that.
+            is_newcomer = tenure.kinds == {"compute"} and tenure.absent_ns >= self._window.start_ns
+            if is_newcomer and not is_tolerated and self._contention.doubts.evidence == "traced":
+                continue
+            if not (self._is_allowed_by_host_pid(party) or self._engines.is_idle(party, self._window)):
+                awake.append(party)
+        return awake
+
+    def _is_allowed_by_host_pid(self, party: Party) -> bool:
+        traced = self._scene.matches.groups[party].traced if party in self._scene.matches.groups else ()
+        return bool(traced) and all(self._cast.roles[each] == "allowed" for each in traced)
+
+    @cached_property
+    def _has_outsider(self) -> bool:
+        """In a PID namespace the lists leave out everyone outside, but the used memory does not."""
+        if (
+            self._scene.roster.shares_driver_pids
+            or "copy" not in self._untraced
+            or OUTSIDE in self._rules.allow
+        ):
+            return False
+        return self._memory.has_unlisted_holder(self._window.start_ns) is not False
+
+    def _copies_began_before_the_job(self) -> bool:
+        """Heavy copying, from before the job had a context until after, with nobody excused to own it."""
+        start_ns, link = self._window.start_ns, self._engines.counters.link
+        others = (party for party, tenure in self._scene.tenures.items() if tenure.first_ns < start_ns)
+        if self._cast.job_was_there_first or any(self._cast.roles[party] in _EXCUSED for party in others):
+            return False
+        before, after = (
+            Period(start_ns - 2 * _OPENING_NS, start_ns),
+            Period(start_ns, start_ns + 2 * _OPENING_NS),
+        )
+        last = [ns / when.length_ns for when, ns in link.touching(before) if when.end_ns <= start_ns][-1:]
+        first = [ns / when.length_ns for when, ns in link.touching(after) if self._window.contains(when)][:1]
+        return len(last + first) == 2 and min(last + first) > _HEAVY_SHARE
+
+    @cached_property
+    def _held(self) -> Period:
+        """The part of the window in which any of the holders in doubt was there."""
+        if self._has_outsider:
+            return self._window
+        tenures = [self._scene.tenures[party] for party in self._awake]
+        start_ns, end_ns = min(t.absent_ns for t in tenures), max(t.gone_ns or FOREVER for t in tenures)
+        return Period(max(start_ns, self._window.start_ns), min(end_ns, self._window.end_ns))
+
+    def _room_for_copies(self) -> str | None:
+        """Why the device's counters do not rule them out."""
+        engines = self._engines
+        if not engines.counters.pcie_bytes_per_second:
+            return "there are no counters of the GPU's traffic"
+        if "video" in self._untraced or engines.work["video", UNSEEN].touching(self._held):
+            return "the video engines were not traced"
+        if (percent := max(self._link_percent(), self._busiest_second_percent())) > COPY_BUDGET_PERCENT:
+            return f"the link may have been up to {percent:.1f}% busy with copies, the job's included"
+        if any(engines.copy_load.touching(Period(self._held.start_ns - _OPENING_NS, self._held.end_ns))):
+            return "the GPU had load that was not on its graphics and compute engine"
+        if self._was_loaded_before_the_job():
+            return "the GPU was under load just before the job came"
+        if any(self._memory.unexplained_changes(self._held)):
+            return "memory was allocated or freed that the lists do not account for"
+        return None
+
+    def _was_loaded_before_the_job(self) -> bool:
+        """Without GPM, such load may be a loop of allocations that the job's own load then hides."""
+        start_ns = self._window.start_ns
+        slots = self._engines.unknown_load.touching(Period(start_ns - _OPENING_NS, start_ns))
+        return any(busy_ns > slot.shared_ns(self._window) for slot, busy_ns in slots)
+
+    def _link_percent(self) -> float:
+        link_ns = sum(ns for _, ns in self._engines.counters.most_link_ns(self._held))
+        return min(100, 100 * link_ns / max(self._window.length_ns, 1))
+
+    def _busiest_second_percent(self) -> float:
+        entries = self._engines.counters.most_link_ns(self._held)
+        starts, sums = [start_ns for start_ns, _ in entries], [0.0, *accumulate(ns for _, ns in entries)]
+        seconds = (
+            sums[bisect_right(starts, start_ns + SECOND)] - sums[n] for n, start_ns in enumerate(starts)
+        )
+        return min(100, 100 * max(seconds, default=0) / SECOND)
+
+    def _describe_holders(self) -> str:
+        sleep = self._scene.analysis.sleep
+        states = {True: "was not asleep throughout", False: "its threads cannot be seen"}
+        holders = [
+            f"{who(self._scene, party)} held a context and {states[sleep.is_visible(party.process)]}"
+            for party in self._awake[:3]
+        ]
+        if len(self._awake) > 3:
+            holders.append(f"so did {len(self._awake) - 3:,} more")
+        if self._has_outsider:
+            holders.append("A process outside this PID namespace may have held a context")
+        return ". ".join(holders)
+
+    def _allow(self, parties: list[Party], outside: bool = False) -> str:
+        clients = self._scene.clients
+        pids = (
+            clients[p].pid if p in clients else p.process[0] if p.process else p.driver_pid for p in parties
+        )
+        return " ".join(f"--allow {word}" for word in [*pids, *[OUTSIDE] * outside])

@@ -1,0 +1,119 @@
+"""Who used, or could have used, one GPU's copy and video engines."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import numpy as np
+
+from gpuwitness.analysis.census import Holders, Tenure
+from gpuwitness.analysis.counters import Counters
+from gpuwitness.analysis.load.copies import Separated, proven_copies, separate
+from gpuwitness.analysis.load.shares import Slots
+from gpuwitness.analysis.roster import COPIES, UNSEEN, Party, Roster
+from gpuwitness.analysis.series import Period, Periods, Series
+from gpuwitness.analysis.stays import Flags
+from gpuwitness.analysis.threads import Sleep
+from gpuwitness.evidence.other_engines import EngineWork, OtherEngine
+from gpuwitness.units import FOREVER, MS, SECOND
+
+_QUIET_NS = 20 * MS
+"""So long without a copy shows that nothing is queued."""
+_LOADED_PERCENT, _FULL_PERCENT = 5, 99
+_FREEING_NS = 2 * SECOND
+"""A loop of allocations shows in the used memory about this often, or more."""
+
+
+class OtherEngines:
+    """Traced work is kept by owner. Of copies there is no trace on Linux, so it keeps what bounds them."""
+
+    def __init__(self, roster: Roster, holders: Holders, sleep: Sleep) -> None:
+        self.work: dict[tuple[OtherEngine, Party], Series[float]] = defaultdict(Series)
+        """Under `UNSEEN`, the periods from which records are missing."""
+        self.counters = Counters()
+        self.copy_load = Periods()
+        """When GPM proves load that was not the graphics and compute engine's."""
+        self.unknown_load = Series[float]()
+        """The least busy time of each loaded slot for which no GPM says on which engine it was."""
+        self._roster, self._holders, self._sleep = roster, holders, sleep
+        self._unloaded = Periods()
+        self._idle_since: dict[Party, int] = {}
+        """The start of each holder's sleep, once a quiet moment in it has been found."""
+        self._full_since_ns = FOREVER
+
+    def add_work(self, work: EngineWork) -> None:
+        for pid, start_ns, end_ns, busy_ns in work.rows:
+            self.work[work.engine, self._roster.traced(pid, start_ns)].add(Period(start_ns, end_ns), busy_ns)
+        if work.lost:
+            self.work[work.engine, UNSEEN].add(Period(*work.lost), 0)
+
+    def is_idle(self, party: Party, period: Period) -> bool:
+        """It slept throughout, and what it had queued before was done: no copy was going on at some time."""
+        if not (sleep := self._sleep.around(party.process, period)):
+            return False
+        if self._idle_since.get(party) == sleep.start_ns:
+            return True
+        before = Period(sleep.start_ns, period.start_ns)
+        quiet = (
+            each for periods in (self.counters.quiet, self._unloaded) for each in periods.touching(before)
+        )
+        return any(each.shared_ns(sleep) >= _QUIET_NS for each in quiet)
+
+    def separate(self, slots: Slots, on_engine: Collection[Party]) -> tuple[Separated, Party]:
+        """Takes each step's slots in turn. Also gives the only one who can have copied, or else `COPIES`."""
+        step, counters = Period(int(slots.edges[0]), int(slots.edges[-1])), self.counters.take(slots)
+        self._note(slots, proven_copies(slots, counters) > 0, np.isnan(counters.graphics))
+        holders = self._holders.during(step)
+        awake = [party for party in holders if not self.is_idle(party, step)]
+        has_outsider = not self._roster.shares_driver_pids and all(
+            self._holders.memory.has_unlisted_holder(t_ns) for t_ns in step
+        )
+        owner = awake[0] if len(awake) == 1 and not has_outsider else COPIES
+        if len(holders) + has_outsider < 2:
+            nothing = np.zeros(len(slots))
+            return Separated(slots, nothing, nothing, nothing > 0), owner
+
+        if self._roster.shares_driver_pids:
+            unseen = [holders[party] for party in awake if party not in on_engine]
+        else:  # the lists' pids are not the trace's, so only counts can be compared
+            unseen = [holders[party] for party in awake if len(holders) > len(on_engine)]
+        is_in_doubt = _while_listed(slots, unseen) | has_outsider
+        newest_ns = max(tenure.first_ns for tenure in holders.values())
+        shows_copies = (
+            self._full_since_ns < newest_ns or self._holders.memory.freed_ns > step.start_ns - _FREEING_NS
+        )
+        return separate(slots, counters, is_in_doubt, shows_copies & (slots.percent > 0)), owner
+
+    def forget(self, before_ns: int) -> None:
+        """A monitor has no window, and needs only what the next step does."""
+        now = Period(before_ns, before_ns)
+        sleeps = {party: self._sleep.around(party.process, now) for party in self._holders.during(now)}
+        self._idle_since = {
+            p: sleep.start_ns for p, sleep in sleeps.items() if sleep and self.is_idle(p, now)
+        }
+        self.work.clear()
+        for part in (self.counters, self.copy_load, self.unknown_load, self._unloaded):
+            part.forget(before_ns)
+
+    def _note(self, slots: Slots, has_copies: Flags, lacks_gpm: Flags) -> None:
+        edges = slots.edges.tolist()
+        for index, percent in enumerate(slots.percent.tolist()):
+            slot = Period(edges[index], edges[index + 1])
+            if percent == 0:
+                self._unloaded.add(slot)
+            elif has_copies[index]:
+                self.copy_load.add(slot)
+            elif percent >= _LOADED_PERCENT and lacks_gpm[index]:
+                self.unknown_load.add(slot, slots.least_busy[index])
+            if percent >= _FULL_PERCENT:
+                self._full_since_ns = min(self._full_since_ns, slot.end_ns)
+            elif percent >= 0:  # it is NaN without a sample
+                self._full_since_ns = FOREVER
+
+
+def _while_listed(slots: Slots, tenures: list[Tenure]) -> Flags:
+    """For each slot, whether any of them may have held a context in it."""
+    starts, ends = slots.edges[:-1], slots.edges[1:]
+    listed = np.zeros(len(slots), bool)
+    for tenure in tenures:
+        listed |= (ends > tenure.absent_ns) & (starts < (tenure.gone_ns or FOREVER))
+    return listed
