@@ -64,9 +64,14 @@ def frames(recording, tasks=None, **world):
     """`tasks` replaces what `/proc` shows: pid to a function of milliseconds that gives a `Task` or None."""
 
     class World(replay.RecordedWorld):
+        """Nobody copies, and threads sleep unless a task says otherwise."""
+
+        has_pcie_counts = True
+
         def tasks(self):
             changed = {pid: task((self.now_ns - START_NS) / MS) for pid, task in (tasks or {}).items()}
-            return {pid: task for pid, task in (super().tasks() | changed).items() if task}
+            found = {pid: task for pid, task in (super().tasks() | changed).items() if task}
+            return {pid: task._replace(turns=task.turns or 0) for pid, task in found.items()}
 
     played = World(recording)
     vars(played).update(world)

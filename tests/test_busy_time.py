@@ -106,8 +106,10 @@ def test_a_full_gpu_is_split_almost_exactly(step_ns):
 
 @STEPS
 def test_a_lone_process_gets_the_devices_load(step_ns):
+    """Beside another holder these recordings prove no lower bound: they lack the evidence on its copies."""
     scores = recorded(LONE, step_ns)
-    assert scores.error.max() <= 0.6 and scores.width.mean() <= 4 and scores.bounds_hold()
+    assert scores.error.max() <= 0.6 and scores.bounds_hold()
+    assert recorded(["solo-30", "solo-saturated", "container-alone"], step_ns).width.max() <= 4
 
 
 @STEPS

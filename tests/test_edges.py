@@ -61,7 +61,7 @@ def test_samples_of_a_process_that_proc_does_not_show():
     """As with hidepid, which clusters use."""
     raw = recording(visited_by(OTHER, length_ms=1000), [JOB_LISTED, THERE_ALL_ALONG])
     report = report_of(frames(raw, {OTHER: lambda _: None}, bind_refusal=4), accept_sampled=True)
-    assert codes(report) == {"identity_unproven"}
+    assert codes(report) == {"identity_unproven", "copies_possible"}
 
 
 def test_samples_cannot_vouch_for_what_is_outside_a_namespace():

@@ -27,7 +27,10 @@ def visit(seconds, pid=OTHER):
 @pytest.mark.parametrize(
     ("neighbour", "verdict"),
     [
-        (load(OTHER, 10, 0, -1, 0.05), "exclusive"),
+        (
+            load(OTHER, 10, 0, -1, 0.05),
+            "unqualified",
+        ),  # no quiet moment shows that the daemon has nothing queued
         (load(OTHER, 10, 0, -1, 0.305), "contended"),
         (visit(0.301), "contended"),
         (visit(0.792), "contended"),
@@ -73,10 +76,10 @@ def test_a_ring_that_fills_up_is_a_gap_however_late_we_drain_it(run, linger_ns):
     stopped = range(at(0.55), at(2.3))
     jetson, _ = scene(BRIEF_JOB, visit(0.7), linger_ns=linger_ns, stopped=stopped)
     jetson.ring_entries = 3 if linger_ns == FOREVER else 56
-    assert codes(run(jetson)) == {"lost_records"}
+    assert codes(run(jetson)) - {"copies_possible"} == {"lost_records"}
 
 
 def test_without_the_kernel_log_and_the_gauge_nothing_could_give_a_hole_away(run, linger_ns):
     jetson, _ = scene(BRIEF_JOB, linger_ns=linger_ns, has_kernel_log=False)
     jetson.gauge = lambda t_ns: -1
-    assert codes(run(jetson)) == {"samples_unavailable"}
+    assert codes(run(jetson)) == {"samples_unavailable", "copies_possible"}

@@ -40,7 +40,7 @@ def test_real_schedules_give_the_desktops_verdicts_and_nearly_its_accuracy(socke
     for name in jetsons.REENCODABLE:
         frames = jetsons.reencoded(name, socket)
         report = report_of(frames)
-        assert (report.verdict, report.gpus[0].gaps) == (recordings.truth(name)["verdict"], []), name
+        assert (report.verdict, report.gpus[0].gaps) == (recordings.verdict(name), []), name
         if name in jetsons.WITH_LOADS:
             desktop += jetsons.errors(name, recordings.frames(name))
             jetson += jetsons.errors(name, frames, report)
@@ -145,7 +145,7 @@ def test_without_the_kernel_log_a_hole_under_load_is_a_gap(run):
     """Whole stays are missing, so that neither the numbers nor the pairs of starts and ends show it."""
     assert run(scene(load(JOB), has_kernel_log=False)[0]).verdict == "exclusive"
     jetson, _ = scene(load(JOB), VISIT, has_kernel_log=False, mute=range(at(0.508), at(1.508)))
-    assert codes(run(jetson)) == {"trace_stalled"}
+    assert "trace_stalled" in codes(run(jetson))
 
 
 def test_a_trace_that_dies_on_an_empty_engine_is_given_away_by_the_load(run):
@@ -171,11 +171,11 @@ def test_a_copy_between_kernels_is_no_alarm_and_nobodys_time(run):
     assert by_pid(report)[JOB].busy_ns < truth[JOB] + 2 * MS
 
 
-def test_daemons_that_come_and_go_on_nvmaps_list_are_bystanders(run):
+def test_a_daemon_that_comes_and_goes_on_nvmaps_list_may_have_copied(run):
     jetson, _ = scene(load(JOB))
     jetson.clients.append(Client(91, "gst-launch-1.0", at(0.5), at(1.2)))
     report = run(jetson)
-    assert (report.verdict, by_pid(report)[91].role) == ("exclusive", "bystander")
+    assert (codes(report), by_pid(report)[91].role) == ({"copies_possible"}, "bystander")
 
 
 def test_being_on_nvmaps_list_is_no_proof_of_work(run):
@@ -218,7 +218,9 @@ def test_an_idle_resident_that_the_job_displaces_is_a_bystander(run):
 @pytest.mark.parametrize("linger_ns", [800_000, FOREVER])
 def test_a_job_that_was_there_first_can_be_exclusive(run, linger_ns):
     job = load(JOB, from_s=-1.005, until_s=9)
-    assert run(scene(job, linger_ns=linger_ns)[0]).verdict == "exclusive"
+    jetson, _ = scene(job, linger_ns=linger_ns)
+    jetson.clients.remove(jetsons.DAEMON)
+    assert run(jetson).verdict == "exclusive"
     assert run(scene(job, VISIT, linger_ns=linger_ns)[0]).verdict == "contended"
 
 

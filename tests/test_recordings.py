@@ -29,7 +29,7 @@ def test_recording_gives_its_verdict(name, tmp_path):
     replay.replay(recordings.recording(name), capture := tmp_path / "out.gpuw")
     result = json.loads(report(capture, "--json"))
     VALIDATOR.validate(result)
-    assert (result["verdict"], result["evidence"]) == (truth(name)["verdict"], "traced")
+    assert (result["verdict"], result["evidence"]) == (recordings.verdict(name), "traced")
     assert result["gpus"][0]["lost_records"] == (1220 if name == "ring-overflow" else 0)
     assert (result["verdict"] or "GPU use").upper() in report(capture).upper()
 
@@ -81,7 +81,7 @@ def test_who_is_who(name, expected):
 @pytest.mark.parametrize(
     ("name", "rules", "expected"),
     [
-        ("earlier-idle-holder", {"strict": True}, {"bystander"}),
+        ("earlier-idle-holder", {"strict": True}, {"bystander", "copies_possible"}),
         ("earlier-idle-holder", {"strict": True, "allow": ("818",)}, set()),
         ("solo-30", {"strict": True}, set()),
         ("container-alone", {"strict": True}, {"census_incomplete"}),

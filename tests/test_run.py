@@ -129,7 +129,10 @@ def test_descendant_that_outlives_the_command_is_reported_and_left_alone(run, tm
     wait = f"until [ -s {tmp_path}/gpu.log ]; do sleep 0.05; done; sleep 0.2"
     result = run("--", "sh", "-c", f"{shlex.join(live.job(20))} >/dev/null 2>&1 & {wait}")
     psutil.Process(result.report["gpus"][0]["processes"][0]["pid"]).kill()
-    assert [note["code"] for note in result.report["notes"]] == ["descendant_remains"]
+    assert (result.returncode, [each["code"] for each in result.report["reasons"]]) == (
+        122,
+        ["descendant_remains"],
+    )
 
 
 @pytest.mark.parametrize("client", ["docker run --rm image", "podman container run --cidfile={}/own image"])

@@ -91,7 +91,7 @@ def test_spoilt_run_is_never_exclusive():
 def test_seeds_that_longer_runs_found():
     assert outcome(28413) == ("spoilt", "contended")  # a pid and its context are reused as the census pauses
     assert outcome(30035) == ("clean", "unqualified")  # an idle resident beside what looks like a stall
-    assert outcome(45356) == outcome(46141) == ("spoilt unseen", "unqualified")  # sudo under hidepid
+    assert outcome(45356) == outcome(46141) == ("spoilt", "unqualified")  # sudo under hidepid
     assert outcome(60796)[1] != "exclusive"  # under hidepid, another user gets a pid of the job's
     assert "exclusive" not in (outcome(51752)[1], outcome(65248)[1])  # a whole life in a pause of 0.3 s
 

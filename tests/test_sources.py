@@ -50,7 +50,7 @@ def test_every_layout_opens_and_reports_failure(driver):
     opened = list(source.open())
     assert only(Gpu, opened) == [Gpu(UUID, minor=StandInDriver.MINOR, driver=driver)]
     assert only(Coverage, opened)
-    assert device.capacity == 4096, "the ring is halved until it can be had"
+    assert device.switches.capacity == 4096, "the ring is halved until it can be had"
     source.close()
     assert device.open_files == {}
 

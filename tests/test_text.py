@@ -25,7 +25,7 @@ def test_summary_says_who_when_and_for_how_long():
     lines = click.unstyle(summary(b"miner")).splitlines()
     assert lines[0].startswith("CONTENDED")
     assert any(re.fullmatch(r"  other +200 +root .* 70 µs +1 +at 0.995 s +miner", line) for line in lines)
-    assert "  Engines not covered: copy, video" in lines
+    assert "  Engines not traced: copy" in lines
 
 
 def test_a_name_cannot_act_on_the_terminal():

@@ -159,7 +159,9 @@ def test_the_three_formats_have_the_same_events(tmp_path):
     )
     spans = (each for each in events if "value" not in each)
     assert sorted(slices) == sorted((e["kind"], e["name"], e["start_ns"], e["duration_ns"]) for e in spans)
-    assert sorted(counters) == sorted((each["start_ns"], each["value"]) for each in events if "value" in each)
+    assert sorted(counters) == sorted(
+        (each["start_ns"], each["value"]) for each in events if each.get("value") is not None
+    )
 
 
 def test_work_faults_and_migrations_keep_their_details(tmp_path):

@@ -76,7 +76,7 @@ def test_reused_pid_is_another_process():
     ],
 )
 def test_names(name, rules, role):
-    raw = recording(visited_by(OTHER), [JOB_LISTED, THERE_ALL_ALONG])
+    raw = recording(visited_by(OTHER), [JOB_LISTED, THERE_ALL_ALONG, (OTHER, "graphics", 0, None)])
     report = report_of(frames(raw, {OTHER: lambda _: Task(1, 0, name=name)}), **rules)
     assert [row.name for row in rows(report, role)] == [name.decode()]
     assert report.verdict == ("contended" if role == "other" else "exclusive")

@@ -95,7 +95,7 @@ class Jetson(World):
 
     def tasks(self) -> dict[int, Task]:
         return {
-            client.pid: Task(client.parent, client.from_ns, 0, client.name.encode())
+            client.pid: Task(client.parent, client.from_ns, 0, client.name.encode(), turns=0)
             for client in self.clients
             if client.from_ns <= self.now_ns < client.until_ns
         }

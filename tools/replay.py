@@ -95,7 +95,7 @@ class RecordedWorld(World):
         ]
 
     def used_bytes(self) -> int:
-        """The recordings lack it. None of those made in a namespace has an idle holder outside."""
+        """Not recorded, so this is synthetic: as if nobody outside the lists held any memory."""
         return sum({pid: size for kind in _LISTS for pid, size in self.holders(kind)}.values())
 
     def device_samples(self) -> deque[Any]:

@@ -112,7 +112,7 @@ class StandInFiles(Files):
             return f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {self._world.driver}\n".encode()
         pid, task, rest = self._find(path)
         if rest.startswith("task/"):
-            return self._thread_file(pid, task, *rest.split("/")[1:])
+            return self._thread_status(pid, task, int(rest.split("/")[1]))
         ticks = task.start_ns * os.sysconf("SC_CLK_TCK") // 10**9
         return {
             "stat": b"%d (%s) S %d %s%d 0\n" % (pid, task.name, task.parent, b"0 " * 17, ticks),
@@ -121,14 +121,17 @@ class StandInFiles(Files):
             "cgroup": f"0::{task.cgroup}\n".encode(),
         }[rest]
 
-    def _thread_file(self, pid: int, task: Task, tid: str, name: str) -> bytes:
+    def _thread_status(self, pid: int, task: Task, tid: int) -> bytes:
         """Beside the main thread there is the driver's, which wakes ten times a second."""
         if task.turns is None:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         comm, turns = (
-            (task.name, task.turns) if int(tid) == pid else (b"cuda-EvtHandlr", self._world.now_ns // 10**8)
+            (task.name, task.turns) if tid == pid else (b"cuda-EvtHandlr", self._world.now_ns // 10**8)
         )
-        return b"%s (%s) S 1\n" % (tid.encode(), comm) if name == "stat" else b"1000 0 %d\n" % turns
+        return (
+            b"Name:\t%s\nState:\tS (sleeping)\nvoluntary_ctxt_switches:\t%d\nnonvoluntary_ctxt_switches:\t1\n"
+            % (comm, turns)
+        )
 
     def readlink(self, path: str) -> str:
         pid, task, rest = self._find(path)

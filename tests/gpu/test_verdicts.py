@@ -45,11 +45,15 @@ def start(folder, job, *options, under=(), **popen):
     return subprocess.Popen(line, cwd=folder, **popen)
 
 
+def keep(capture, label):
+    if folder := os.environ.get("GPUWITNESS_TEST_KEEP"):
+        name = os.environ["PYTEST_CURRENT_TEST"].split("::")[-1].split()[0]
+        shutil.copy(capture, Path(folder, f"{name}-{label}-{capture.parent.name[-8:]}.gpuw"))
+
+
 def finish(folder, process):
     status = process.wait(120)
-    if keep := os.environ.get("GPUWITNESS_TEST_KEEP"):
-        name = os.environ["PYTEST_CURRENT_TEST"].split("::")[-1].split()[0]
-        shutil.copy(folder / "run.gpuw", Path(keep, f"{name}-{folder.name[-8:]}-{status}.gpuw"))
+    keep(folder / "run.gpuw", status)
     return status, json.loads((folder / "run.json").read_text())
 
 

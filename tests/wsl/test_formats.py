@@ -85,7 +85,13 @@ def test_a_real_wsl_jobs_counters_are_the_vms():
     meter = Meter(0x11884)
     meter.read(0, [])
     growth = meter.read(10**9, instances)
-    assert growth.is_legible and growth.busy_ns.keys() == {27016, 15864, 2796, 2192}
+    assert growth.is_legible and {pid for pid, ns in growth.busy_ns.items() if ns} == {
+        27016,
+        15864,
+        2796,
+        2192,
+    }
+    assert growth.other_engines_ns["copy", 4] == pytest.approx(3.67e6, rel=1e-3)
     assert growth.busy_ns[27016] == pytest.approx(0.5867e9, rel=1e-3)
 
 

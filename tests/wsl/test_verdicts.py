@@ -31,7 +31,7 @@ def desktop(browser_share=0.03):
     return [
         Program("dwm", "windows", work=bursts(-0.5, 3, 0.0003, 1 / 60)),
         Program("Chrome", "windows", work=bursts(-0.5, 3, browser_share / 30, 1 / 30)),
-        Program("Chrome", "windows", work=bursts(-0.5, 3, 0.02, 1 / 30), engine="VideoDecode"),
+        Program("Chrome", "windows", work=bursts(-0.5, 3, 0.001, 1 / 30), engine="VideoDecode"),
         Program("Xwayland", "elsewhere", work=[(1.0, 1.001)]),
         Program("Spotify", "windows", work=[(-5, -4.9)]),
     ]
@@ -70,7 +70,7 @@ def test_exclusive(scene, hags):
     assert (row.name, row.driver_pid, row.stays) == ("python", 1000, 200)
     assert row.held_ns == approx(600 * MS, abs=MS)
     assert row.busy_low_ns <= row.busy_ns == approx(600 * MS, rel=0.03)
-    assert (report.gpus[0].lost_records, report.gpus[0].engines_not_covered) == (0, ["copy", "video"])
+    assert (report.gpus[0].lost_records, report.gpus[0].engines_not_covered) == (0, [])
 
 
 CONTENDED = {

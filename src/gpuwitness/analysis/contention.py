@@ -14,6 +14,7 @@ from gpuwitness.analysis.reasons import reason
 from gpuwitness.analysis.roles import Window
 from gpuwitness.analysis.roster import HIDDEN, NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
+from gpuwitness.analysis.series import busiest_second_percent
 from gpuwitness.evidence.job import Rules
 from gpuwitness.report import Reason
 from gpuwitness.units import SECOND, US, plural, round_up
@@ -142,7 +143,17 @@ class Contention:
         parties = {
             p for p, role in self.cast.roles.items() if role == "display" and self.cast.worked_in_window(p)
         }
-        return peaks.percent(parties, *window, self.rules.strict) if parties and window and peaks else None
+        if not (window and peaks and (parties or self._display_on_other_engines)):
+            return None
+        return peaks.percent(parties, *window, self.rules.strict) + busiest_second_percent(
+            self._display_on_other_engines
+        )
+
+    @cached_property
+    def _display_on_other_engines(self) -> list[tuple[int, float]]:
+        window, work = self.cast.window, self.scene.device.other_engines.work
+        displays = (series for (_, party), series in work.items() if self.cast.role(party) == "display")
+        return sorted(entry for series in displays for entry in series.times_in(window)) if window else []
 
     @cached_property
     def display_window_percent(self) -> float:
@@ -156,9 +167,7 @@ class Contention:
             if role == "display" and cast.worked_in_window(p)
         )
         busy_ns = sum(use.busy_ns if use.is_known and not self.rules.strict else use.high_ns for use in uses)
-        for (_, party), series in self.scene.device.other_engines.work.items():
-            if cast.role(party) == "display":
-                busy_ns += sum(min(ns, when.shared_ns(window)) for when, ns in series.touching(window))
+        busy_ns += sum(ns for _, ns in self._display_on_other_engines)
         return min(100, 100 * busy_ns / max(window.length_ns, 1))
 
     def _offer(self, party: Party) -> str:

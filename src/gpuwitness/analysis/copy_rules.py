@@ -1,18 +1,16 @@
 """The verdict on the copy and video engines, where a neighbour can do harm without a context switch."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
 
 from gpuwitness.analysis.contention import Contention
 from gpuwitness.analysis.counters import QUIET_SHARE
 from gpuwitness.analysis.phrases import who
 from gpuwitness.analysis.reasons import reason
 from gpuwitness.analysis.roster import UNSEEN, Party
-from gpuwitness.analysis.series import Period
+from gpuwitness.analysis.series import Period, busiest_second_percent
 from gpuwitness.report import Reason
-from gpuwitness.units import FOREVER, MS, SECOND, format_duration
+from gpuwitness.units import FOREVER, MS, format_duration
 
 COPY_BUDGET_PERCENT = 1.0
 """Of the link's time, over the window and in each of its seconds, for the job's copies and anyone else's."""
@@ -76,9 +74,11 @@ class CopyRules:
             return []
         contention, awake = self._contention, []
         is_tolerated = contention.is_tolerated and self._engines.counters.pcie_bytes_per_second
-        computed = set() if is_tolerated else {self._scene.matches.alias(p) for p in contention.intruders}
+        computed = {} if is_tolerated else contention.intruders
         for party, tenure in self._scene.tenures.items():
-            if self._cast.roles[party] in _EXCUSED or party in computed or not tenure.overlaps(*self._window):
+            if self._cast.roles[party] in _EXCUSED or not tenure.overlaps(*self._window):
+                continue
+            if party in computed or not computed.keys().isdisjoint(self._scene.stand_ins(party)):
                 continue
             # Creating a CUDA context shows in the trace, and a newcomer can copy only after that.
             is_newcomer = tenure.kinds == {"compute"} and tenure.absent_ns >= self._window.start_ns
@@ -95,11 +95,9 @@ class CopyRules:
     @cached_property
     def _has_outsider(self) -> bool:
         """In a PID namespace the lists leave out everyone outside, but the used memory does not."""
-        if (
-            self._scene.roster.shares_driver_pids
-            or "copy" not in self._untraced
-            or OUTSIDE in self._rules.allow
-        ):
+        scene = self._scene
+        lists_everyone = scene.roster.shares_driver_pids or scene.clients
+        if lists_everyone or "copy" not in self._untraced or OUTSIDE in self._rules.allow:
             return False
         return self._memory.has_unlisted_holder(self._window.start_ns) is not False
 
@@ -133,7 +131,8 @@ class CopyRules:
             return "there are no counters of the GPU's traffic"
         if "video" in self._untraced or engines.work["video", UNSEEN].touching(self._held):
             return "the video engines were not traced"
-        if (percent := max(self._link_percent(), self._busiest_second_percent())) > COPY_BUDGET_PERCENT:
+        peak = busiest_second_percent(engines.counters.most_link_ns(self._held))
+        if (percent := max(self._link_percent(), peak)) > COPY_BUDGET_PERCENT:
             return f"the link may have been up to {percent:.1f}% busy with copies, the job's included"
         if any(engines.copy_load.touching(Period(self._held.start_ns - _OPENING_NS, self._held.end_ns))):
             return "the GPU had load that was not on its graphics and compute engine"
@@ -152,14 +151,6 @@ class CopyRules:
     def _link_percent(self) -> float:
         link_ns = sum(ns for _, ns in self._engines.counters.most_link_ns(self._held))
         return min(100, 100 * link_ns / max(self._window.length_ns, 1))
-
-    def _busiest_second_percent(self) -> float:
-        entries = self._engines.counters.most_link_ns(self._held)
-        starts, sums = [start_ns for start_ns, _ in entries], [0.0, *accumulate(ns for _, ns in entries)]
-        seconds = (
-            sums[bisect_right(starts, start_ns + SECOND)] - sums[n] for n, start_ns in enumerate(starts)
-        )
-        return min(100, 100 * max(seconds, default=0) / SECOND)
 
     def _describe_holders(self) -> str:
         sleep = self._scene.analysis.sleep

@@ -64,15 +64,8 @@ class Counters:
     def most_link_ns(self, period: Period) -> list[tuple[int, float]]:
         """When each reading starts, and its most time in the period. Unread time counts in full."""
         ends = Period(-FOREVER, self.covered.start_ns), Period(self.covered.end_ns, FOREVER)
-        entries = [
-            *self.link.touching(period),
-            *self.missed.touching(period),
-            *((end, FOREVER) for end in ends),
-        ]
-        inside = (
-            (max(when.start_ns, period.start_ns), min(ns, when.shared_ns(period))) for when, ns in entries
-        )
-        return sorted(entry for entry in inside if entry[1])
+        unread = [(max(end.start_ns, period.start_ns), end.shared_ns(period)) for end in ends]
+        return sorted([*self.link.times_in(period), *self.missed.times_in(period), *unread])
 
     def are_awaited(self, edge_ns: int, watermark_ns: int) -> bool:
         """Whether readings are coming in, and the one that covers this moment is still to come."""

@@ -24,7 +24,7 @@ from gpuwitness.analysis.peaks import Peaks
 from gpuwitness.analysis.roster import HIDDEN, RESIDENT, Party, Roster
 from gpuwitness.analysis.samples import SampleQueue
 from gpuwitness.analysis.series import Period
-from gpuwitness.analysis.stays import RESIDENT_CONTEXT, Stays, pid_of
+from gpuwitness.analysis.stays import RESIDENT_CONTEXT, Ints, Stays, pid_of
 from gpuwitness.analysis.threads import Sleep
 from gpuwitness.analysis.totals import Step
 from gpuwitness.analysis.vacancy import Vacancy
@@ -89,7 +89,10 @@ class Device:
                 self._samples.add(record)
             case Census():
                 self.holders.add(record)
-                if self.holders.changes_ns[-1:] == [record.t_ns]:
+                if self.peaks and self.holders.pauses[-1:] == [(record.previous_ns, record.t_ns)]:
+                    for t_ns in self.holders.pauses[-1]:
+                        self.mark(t_ns)
+                elif self.holders.changes_ns[-1:] == [record.t_ns]:
                     self.mark(record.t_ns)
                     if record.previous_ns and record.t_ns - record.previous_ns > PROMPT_NS:
                         self.mark(record.previous_ns)
@@ -204,12 +207,8 @@ class Device:
         period = Period(int(slots.edges[0]), int(slots.edges[-1]))
         owned = self.owners.assign(stays) if stays else None
         by_party = owned.by_party if owned else {}
-        on_engine = [
-            p
-            for p, (start, end) in by_party.items()
-            if start[0] < period.end_ns and end[-1] > period.start_ns
-        ]
-        load, copy_owner = self.other_engines.separate(slots, weights if stays is None else on_engine)
+        on_engine = [list(weights)] * len(slots) if stays is None else _on_engine(by_party, slots.edges)
+        load, copy_owner = self.other_engines.separate(slots, on_engine)
         if owned:
             calibration = calibration_of(self.gpu, self.selftest)
             shares = self._splitter.split(
@@ -308,3 +307,14 @@ class Device:
                 self.mark(int(start[0]))
         for party, (start, end) in by_party.items():
             self.traced.add(party, start, end)
+
+
+def _on_engine(stays: dict[Party, tuple[Ints, Ints]], edges: Ints) -> list[list[Party]]:
+    """For each slot, those who came on to the engine in it, or held the engine throughout."""
+    found: list[list[Party]] = [[] for _ in edges[1:]]
+    for party, (start, end) in stays.items():
+        begun = start.searchsorted(edges)
+        holds = (begun[:-1] > 0) & (end[begun[:-1] - 1] >= edges[1:])
+        for slot in np.flatnonzero((np.diff(begun) > 0) | holds).tolist():
+            found[slot].append(party)
+    return found

@@ -24,10 +24,7 @@ def near_window(scene: Scene, cast: Cast) -> list[Party]:
 
 def _may_be_missed_job(scene: Scene, cast: Cast, party: Party) -> bool:
     if party == HIDDEN:
-        in_pauses = (
-            _stays(scene, HIDDEN, pause) for pause in scene.census_pauses if pause.touches(cast.lifetime)
-        )
-        return bool(_nameless_newcomers(scene)) or any(in_pauses)
+        return bool(_nameless_newcomers(scene) or scene.hidden_pauses(cast.lifetime))
     if party in NOT_PROCESSES or scene.belongs(party) is not None or not _stays(scene, party, cast.lifetime):
         return False
     # In a namespace, a process of the job that works on one GPU has the others open too.

@@ -1,17 +1,17 @@
 """Who used, or could have used, one GPU's copy and video engines."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import pairwise, starmap
 
 import numpy as np
 
-from gpuwitness.analysis.census import Holders, Tenure
-from gpuwitness.analysis.counters import Counters
+from gpuwitness.analysis.census import LISTED_LATE_NS, Holders, Tenure
+from gpuwitness.analysis.counters import Counters, SlotCounters
 from gpuwitness.analysis.load.copies import Separated, proven_copies, separate
 from gpuwitness.analysis.load.shares import Slots
 from gpuwitness.analysis.roster import COPIES, UNSEEN, Party, Roster
 from gpuwitness.analysis.series import Period, Periods, Series
-from gpuwitness.analysis.stays import Flags
 from gpuwitness.analysis.threads import Sleep
 from gpuwitness.evidence.other_engines import EngineWork, OtherEngine
 from gpuwitness.units import FOREVER, MS, SECOND
@@ -58,10 +58,11 @@ class OtherEngines:
         )
         return any(each.shared_ns(sleep) >= _QUIET_NS for each in quiet)
 
-    def separate(self, slots: Slots, on_engine: Collection[Party]) -> tuple[Separated, Party]:
+    def separate(self, slots: Slots, on_engine: Sequence[Collection[Party]]) -> tuple[Separated, Party]:
         """Takes each step's slots in turn. Also gives the only one who can have copied, or else `COPIES`."""
         step, counters = Period(int(slots.edges[0]), int(slots.edges[-1])), self.counters.take(slots)
-        self._note(slots, proven_copies(slots, counters) > 0, np.isnan(counters.graphics))
+        periods = list(starmap(Period, pairwise(slots.edges.tolist())))
+        full_since_ns = self._note(slots, periods, counters)
         holders = self._holders.during(step)
         awake = [party for party in holders if not self.is_idle(party, step)]
         has_outsider = not self._roster.shares_driver_pids and all(
@@ -72,16 +73,21 @@ class OtherEngines:
             nothing = np.zeros(len(slots))
             return Separated(slots, nothing, nothing, nothing > 0), owner
 
-        if self._roster.shares_driver_pids:
-            unseen = [holders[party] for party in awake if party not in on_engine]
-        else:  # the lists' pids are not the trace's, so only counts can be compared
-            unseen = [holders[party] for party in awake if len(holders) > len(on_engine)]
-        is_in_doubt = _while_listed(slots, unseen) | has_outsider
-        newest_ns = max(tenure.first_ns for tenure in holders.values())
-        shows_copies = (
-            self._full_since_ns < newest_ns or self._holders.memory.freed_ns > step.start_ns - _FREEING_NS
-        )
+        is_in_doubt, shows_copies = np.zeros((2, len(slots)), bool)
+        is_freeing = self._holders.memory.freed_ns > step.start_ns - _FREEING_NS
+        for index, slot in enumerate(periods):
+            listed = {party: t for party, t in holders.items() if t.overlaps(*slot)}
+            working = self._working(listed, on_engine[index])
+            is_in_doubt[index] = has_outsider or any(p in listed and p not in working for p in awake)
+            came_ns = min((listed[party].first_ns for party in working), default=-FOREVER)
+            shows_copies[index] = is_freeing or full_since_ns[index] < came_ns - LISTED_LATE_NS
         return separate(slots, counters, is_in_doubt, shows_copies & (slots.percent > 0)), owner
+
+    def _working(self, listed: dict[Party, Tenure], on_engine: Collection[Party]) -> Collection[Party]:
+        """In a PID namespace the trace has other pids than the lists, so the newest holders are taken."""
+        if self._roster.shares_driver_pids:
+            return listed.keys() & on_engine
+        return sorted(listed, key=lambda party: -listed[party].first_ns)[: len(on_engine)]
 
     def forget(self, before_ns: int) -> None:
         """A monitor has no window, and needs only what the next step does."""
@@ -94,26 +100,18 @@ class OtherEngines:
         for part in (self.counters, self.copy_load, self.unknown_load, self._unloaded):
             part.forget(before_ns)
 
-    def _note(self, slots: Slots, has_copies: Flags, lacks_gpm: Flags) -> None:
-        edges = slots.edges.tolist()
-        for index, percent in enumerate(slots.percent.tolist()):
-            slot = Period(edges[index], edges[index + 1])
+    def _note(self, slots: Slots, periods: list[Period], counters: SlotCounters) -> list[int]:
+        """Gives, for each slot, since when the GPU had been under full load."""
+        has_copies, full_since_ns = proven_copies(slots, counters) > 0, []
+        for index, (slot, percent) in enumerate(zip(periods, slots.percent.tolist(), strict=True)):
             if percent == 0:
                 self._unloaded.add(slot)
             elif has_copies[index]:
                 self.copy_load.add(slot)
-            elif percent >= _LOADED_PERCENT and lacks_gpm[index]:
+            elif percent >= _LOADED_PERCENT and np.isnan(counters.graphics[index]):
                 self.unknown_load.add(slot, slots.least_busy[index])
-            if percent >= _FULL_PERCENT:
-                self._full_since_ns = min(self._full_since_ns, slot.end_ns)
-            elif percent >= 0:  # it is NaN without a sample
-                self._full_since_ns = FOREVER
-
-
-def _while_listed(slots: Slots, tenures: list[Tenure]) -> Flags:
-    """For each slot, whether any of them may have held a context in it."""
-    starts, ends = slots.edges[:-1], slots.edges[1:]
-    listed = np.zeros(len(slots), bool)
-    for tenure in tenures:
-        listed |= (ends > tenure.absent_ns) & (starts < (tenure.gone_ns or FOREVER))
-    return listed
+            if slots.is_sampled[index]:
+                is_full = percent >= _FULL_PERCENT
+                self._full_since_ns = min(self._full_since_ns, slot.start_ns) if is_full else FOREVER
+            full_since_ns.append(self._full_since_ns)
+        return full_since_ns

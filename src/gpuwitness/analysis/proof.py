@@ -9,10 +9,10 @@ from gpuwitness.analysis.liveness import SAMPLE_REACH_NS
 from gpuwitness.analysis.matching import WITHIN_NS
 from gpuwitness.analysis.phrases import did, who
 from gpuwitness.analysis.reasons import reason
-from gpuwitness.analysis.roster import KERNEL, RESIDENT, UNSEEN, Party
+from gpuwitness.analysis.roster import HIDDEN, KERNEL, RESIDENT, UNSEEN, Party
 from gpuwitness.analysis.series import Period
 from gpuwitness.report import Reason
-from gpuwitness.units import FOREVER, MS
+from gpuwitness.units import FOREVER, MS, format_duration
 
 _NEW_CONTEXT_NS = 30 * MS
 """A new process needs longer than this to reach the engine."""
@@ -60,9 +60,18 @@ class Proof:
             yield reason("kernel_context", did=did(cast, KERNEL))
         if cast.window and cast.job_was_there_first and self.doubts.evidence == "traced":
             yield from self._unproven_resident(cast.window.start_ns)
+        if pause := self._pause_behind_excused_pid_0():
+            yield reason("census_late", detail=format_duration(pause.length_ns))
         yield from (reason("pid_reused", who=who(scene, party)) for party in self._stays_after_leaving())
         yield from (reason("listed_briefly", who=who(scene, party)) for party in self._listed_briefly())
         yield from (reason("descendant_remains", who=who(scene, party)) for party in self._descendants())
+
+    def _pause_behind_excused_pid_0(self) -> Period | None:
+        """In a pause between two polls, another user's process can come, work and go under that excuse."""
+        window, scene = self.cast.window, self.scene
+        if not window or self.cast.roles.get(HIDDEN) not in ("display", "allowed"):
+            return None
+        return next(iter(scene.hidden_pauses(window)), None)
 
     def _stays_after_leaving(self) -> Iterator[Party]:
         """Those of the job whose pid came back to the engine after the lists had lost the process."""

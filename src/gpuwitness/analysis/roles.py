@@ -188,9 +188,6 @@ class Cast:
 
     @cached_property
     def _hidden_excuse(self) -> Role | None:
-        period = self.window or self.lifetime
-        if any(pause.touches(period) for pause in self._scene.census_pauses):
-            return None  # another user's process may have come and gone
         if self._scene.roster.shares_driver_pids and self._census_is_timely:
             roles = {self.role(party) for party in self.hidden_holders()}
             if roles and roles <= {"display", "allowed"}:

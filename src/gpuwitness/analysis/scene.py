@@ -100,6 +100,11 @@ class Scene:
             for pause in self.census_pauses
         )
 
+    def hidden_pauses(self, period: Period) -> list[Period]:
+        """Those in which a process may have created a context, worked and gone behind pid 0."""
+        spans = ((p, self.device.traced.within(HIDDEN, *p)) for p in self.census_pauses if p.touches(period))
+        return [pause for pause, span in spans if span and span.held_ns >= CREATION_NS]
+
     @cached_property
     def has_mps(self) -> bool:
         return any("mps" in tenure.kinds for tenure in self.tenures.values())

@@ -1,6 +1,8 @@
 """Amounts over time, kept in bounded memory for a window whose edges are known only at the end."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 from gpuwitness.analysis.stays import Floats
@@ -47,6 +49,13 @@ class Series(Generic[_Amount]):
         """Whole entries, also those that reach beyond the period."""
         return [entry for entry in self._entries if entry[0].touches(period)]
 
+    def times_in(self: "Series[float]", period: Period) -> list[tuple[int, float]]:
+        """For amounts that are times at work: when each starts, and the most of it that is in the period."""
+        return [
+            (max(when.start_ns, period.start_ns), min(ns, when.shared_ns(period)))
+            for when, ns in self.touching(period)
+        ]
+
     def forget(self, before_ns: int) -> None:
         self._entries = [entry for entry in self._entries if entry[0].end_ns >= before_ns]
 
@@ -63,6 +72,13 @@ class Series(Generic[_Amount]):
                 yield from [first] if first else ()
                 first = period, amount
         yield from [first] if first else ()
+
+
+def busiest_second_percent(entries: list[tuple[int, float]]) -> float:
+    """`entries` are starts, in order, and times at work. Each counts in full in the second of its start."""
+    starts, sums = [start_ns for start_ns, _ in entries], [0.0, *accumulate(ns for _, ns in entries)]
+    seconds = (sums[bisect_left(starts, start_ns + SECOND)] - sums[n] for n, start_ns in enumerate(starts))
+    return min(100, 100 * max(seconds, default=0) / SECOND)
 
 
 class Periods:

@@ -28,8 +28,8 @@ class Thread(NamedTuple):
 
     name: str
     is_running: bool
-    counters: str
-    """Its time on a CPU, its time waiting for one, and its turns. They change whenever it has run."""
+    switches: int
+    """How often it has left a CPU."""
 
 
 class Procfs:
@@ -81,10 +81,10 @@ class Procfs:
             return []
 
     def thread(self, pid: int, tid: int) -> Thread | None:
-        """None also where the kernel keeps no such counters, and gives zeros."""
-        head, _, tail = self._text(f"{pid}/task/{tid}/stat").rpartition(") ")
-        counters = self._text(f"{pid}/task/{tid}/schedstat")
-        return Thread(head.partition("(")[2], tail[:1] == "R", counters) if counters.strip("0 \n") else None
+        """None also in a sandbox that counts nothing, and gives zeros."""
+        status = self._status(f"{pid}/task/{tid}")
+        switches = sum(int(status.get(f"{kind}_ctxt_switches", 0)) for kind in ("voluntary", "nonvoluntary"))
+        return Thread(status["Name"], status["State"].startswith("R"), switches) if switches else None
 
     def describe(self, pid: int) -> Process | None:
         if not (stat := self.stat(pid)):

@@ -10,8 +10,8 @@ from gpuwitness.sources.system import Clock
 _DRIVER_THREAD = "cuda-EvtHandlr"
 """It wakes ten times a second in every process that has a CUDA context."""
 
-_Counters = dict[int, str | None]
-"""The scheduler's counters by thread id. None for a thread that is running, whose counters may lag."""
+_Counters = dict[int, int | None]
+"""By thread id, how often each has left a CPU. None for one that is running, or that was not read."""
 
 
 class Threads:
@@ -35,11 +35,11 @@ class Threads:
         """A job may have hundreds of threads. If its main thread has run, the others need no reading."""
         if (main := self._procfs.thread(pid, pid)) is None:
             return None
-        if before and before.get(pid) != main.counters:
-            return {pid: main.counters, 0: None}
+        if before and before.get(pid) != main.switches:
+            return {pid: main.switches, 0: None}
         threads = {tid: self._procfs.thread(pid, tid) for tid in self._procfs.thread_ids(pid)}
         return {
-            tid: thread.counters if thread and not thread.is_running else None
+            tid: thread.switches if thread and not thread.is_running else None
             for tid, thread in threads.items()
             if not (thread and thread.name == _DRIVER_THREAD)
         }

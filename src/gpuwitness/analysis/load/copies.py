@@ -49,7 +49,7 @@ def separate(slots: Slots, counters: SlotCounters, is_in_doubt: Flags, shows_cop
 
     is_heavy = counters.link > _HEAVY_TRAFFIC * slots.length
     is_unknown = ~has_gpm & slots.is_sampled & (is_heavy | (is_in_doubt & shows_copies))
-    is_unbounded = np.where(has_gpm, has_excess, is_in_doubt)
+    is_unbounded = np.where(has_gpm, has_excess, is_in_doubt & (shows_copies | ~counters.is_covered))
     most_copies = np.where(is_unbounded, slots.most_busy, _SLOW_COPIES * counters.link)
     copies = np.nan_to_num(slots.busy - busy)
     graphics = Slots(
