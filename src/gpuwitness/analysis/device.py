@@ -208,7 +208,9 @@ class Device:
         owned = self.owners.assign(stays) if stays else None
         by_party = owned.by_party if owned else {}
         on_engine = [list(weights)] * len(slots) if stays is None else _on_engine(by_party, slots.edges)
-        load, copy_owner = self.other_engines.separate(slots, on_engine)
+        load, copy_owner = self.other_engines.separate(
+            slots, on_engine, slots.length if stays is None else stays.spanned(slots.edges)
+        )
         if owned:
             calibration = calibration_of(self.gpu, self.selftest)
             shares = self._splitter.split(

@@ -12,6 +12,7 @@ from gpuwitness.analysis.load.copies import Separated, proven_copies, separate
 from gpuwitness.analysis.load.shares import Slots
 from gpuwitness.analysis.roster import COPIES, UNSEEN, Party, Roster
 from gpuwitness.analysis.series import Period, Periods, Series
+from gpuwitness.analysis.stays import Floats
 from gpuwitness.analysis.threads import Sleep
 from gpuwitness.evidence.other_engines import EngineWork, OtherEngine
 from gpuwitness.units import FOREVER, MS, SECOND
@@ -58,7 +59,9 @@ class OtherEngines:
         )
         return any(each.shared_ns(sleep) >= _QUIET_NS for each in quiet)
 
-    def separate(self, slots: Slots, on_engine: Sequence[Collection[Party]]) -> tuple[Separated, Party]:
+    def separate(
+        self, slots: Slots, on_engine: Sequence[Collection[Party]], held: Floats
+    ) -> tuple[Separated, Party]:
         """Takes each step's slots in turn. Also gives the only one who can have copied, or else `COPIES`."""
         step, counters = Period(int(slots.edges[0]), int(slots.edges[-1])), self.counters.take(slots)
         periods = list(starmap(Period, pairwise(slots.edges.tolist())))
@@ -66,7 +69,7 @@ class OtherEngines:
         holders = self._holders.during(step)
         awake = [party for party in holders if not self.is_idle(party, step)]
         has_outsider = not self._roster.shares_driver_pids and all(
-            self._holders.memory.has_unlisted_holder(t_ns) for t_ns in step
+            self._holders.memory.has_unlisted_holder(t_ns) is not False for t_ns in step
         )
         owner = awake[0] if len(awake) == 1 and not has_outsider else COPIES
         if len(holders) + has_outsider < 2:
@@ -81,7 +84,7 @@ class OtherEngines:
             is_in_doubt[index] = has_outsider or any(p in listed and p not in working for p in awake)
             came_ns = min((listed[party].first_ns for party in working), default=-FOREVER)
             shows_copies[index] = is_freeing or full_since_ns[index] < came_ns - LISTED_LATE_NS
-        return separate(slots, counters, is_in_doubt, shows_copies & (slots.percent > 0)), owner
+        return separate(slots, counters, held, is_in_doubt, shows_copies & (slots.percent > 0)), owner
 
     def _working(self, listed: dict[Party, Tenure], on_engine: Collection[Party]) -> Collection[Party]:
         """In a PID namespace the trace has other pids than the lists, so the newest holders are taken."""

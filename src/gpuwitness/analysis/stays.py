@@ -53,6 +53,11 @@ class Stays:
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Stays":
         return Stays(self.start[rows], self.end[rows], self.context[rows], self.ending[rows])
 
+    def spanned(self, edges: Ints) -> Floats:
+        """Between each two edges, the time from the start of the first stay to the end of the last."""
+        period = (self.start[0], self.end[-1]) if len(self) else (0, 0)
+        return np.diff(np.clip(edges, *period)).astype(np.float64)
+
     def between(self, start_ns: int, end_ns: int) -> "Stays":
         """Those that touch the period, uncut."""
         return self[self.end.searchsorted(start_ns) : self.start.searchsorted(end_ns)]

@@ -50,14 +50,14 @@ class UsedMemory:
                     self.freed_ns = polls.end_ns if new < old else self.freed_ns
 
     def add_used(self, readings: Sequence[int], polls: Period) -> None:
-        """The last reading was taken right after the latest lists."""
+        """They were taken around the latest lists."""
         for used_bytes in readings:
             if self._used_bytes is not None and abs(change := used_bytes - self._used_bytes) >= _LARGE_BYTES:
                 self._used_changes.add(polls, abs(change))
                 if change < 0 and polls.end_ns > self._left_ns + _LISTS_LAG_NS:
                     self.freed_ns = polls.end_ns
             self._used_bytes = used_bytes
-        self._note_unlisted(readings[-1], polls.end_ns)
+        self._note_unlisted(max(readings), polls.end_ns)
 
     def add_gauge(self, used_bytes: int, t_ns: int) -> None:
         """The only reading in a capture whose lists come without one."""

@@ -59,10 +59,10 @@ class Judge:
         if self.scene.device.gpu.mig:  # the instances run side by side, so nobody else's work is contention
             return [reason("mig")]
         proof = Proof(self.contention)
-        copies = self.copy_rules.reasons() if self.copy_rules else ()
         reasons = [*self.contention.reasons(), *proof.reasons(), *self.doubts.reasons(), *proof.strictness()]
+        reasons += self.copy_rules.reasons() if self.copy_rules else ()
         is_contended = verdict_of(reasons) == "contended"
-        return reasons + [each for each in copies if not (is_contended and each.code == "copies_possible")]
+        return [each for each in reasons if not (is_contended and each.code == "copies_possible")]
 
     @cached_property
     def copy_rules(self) -> CopyRules | None:

@@ -36,7 +36,9 @@ def proven_copies(slots: Slots, counters: SlotCounters) -> Floats:
     return excess * (excess > _CLEAR_EXCESS * slots.length)
 
 
-def separate(slots: Slots, counters: SlotCounters, is_in_doubt: Flags, shows_copies: Flags) -> Separated:
+def separate(
+    slots: Slots, counters: SlotCounters, held: Floats, is_in_doubt: Flags, shows_copies: Flags
+) -> Separated:
     """`is_in_doubt`: a holder off the engine may be copying. `shows_copies`: other signs say so."""
     has_gpm = ~np.isnan(counters.graphics) & slots.is_sampled
     length = slots.length.sum()
@@ -45,7 +47,8 @@ def separate(slots: Slots, counters: SlotCounters, is_in_doubt: Flags, shows_cop
     )
     by_gpm = has_gpm & (has_excess or counters.link.sum() > _SOME_TRAFFIC * length)
     busy = slots.busy.copy()
-    busy[by_gpm] = _fit(slots.busy[by_gpm], counters.graphics[by_gpm])
+    most = np.minimum.reduce([slots.busy, held, counters.most_graphics])
+    busy[by_gpm] = _fit(most[by_gpm], counters.graphics[by_gpm])
 
     is_heavy = counters.link > _HEAVY_TRAFFIC * slots.length
     is_unknown = ~has_gpm & slots.is_sampled & (is_heavy | (is_in_doubt & shows_copies))
@@ -69,8 +72,8 @@ def _with_margin(counters: SlotCounters, slots: Slots) -> Floats:
     return counters.most_graphics + _CLEAR_EXCESS * slots.length
 
 
-def _fit(device: Floats, graphics: Floats) -> Floats:
-    """GPM's total, but never more in a slot than the device's load, whose timing is the more exact."""
-    fitted = np.minimum(device, graphics)
-    room = device - fitted
+def _fit(most: Floats, graphics: Floats) -> Floats:
+    """GPM's total, whose timing is coarse, moved out of the slots that have no room for it."""
+    fitted = np.minimum(most, graphics)
+    room = most - fitted
     return fitted + room * min(1, (graphics - fitted).sum() / max(room.sum(), 1))
