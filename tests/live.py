@@ -52,6 +52,8 @@ def _log():
 class LiveWorld(World):
     """The newest holder has the engine and keeps it full."""
 
+    has_pcie_counts = True
+
     def __init__(self, source):
         victim, _, fault = os.environ.get("SYNTHETIC_FAULT", "").partition(":")
         self._fault = fault if victim == source else None

@@ -50,7 +50,7 @@ def _poll(t, stays, holders, host):
     poll = {"t_ns": _ns(t), "wall_us": WALL_US + t * 1000, "device_samples": [], "process_samples": []}
     for kind in ("compute", "graphics", "mps"):
         present = (h for h in holders if h[1] == kind and h[2] <= t and (h[3] is None or t < h[3]))
-        poll[kind] = [[pid, 1 << 20] for pid, *_ in present]
+        poll[kind] = [[pid, 512 << 20] for pid, *_ in present]
     if t % 200 == 5:
         busy_ms = sum(max(0, min(end or t, t) - max(start, t - 200)) for _, start, end in stays)
         percent = min(99, int(busy_ms / 2))

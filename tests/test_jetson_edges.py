@@ -34,7 +34,8 @@ def visit(seconds, pid=OTHER):
         (load(OTHER, 10, 0, -1, 0.305), "contended"),
         (visit(0.301), "contended"),
         (visit(0.792), "contended"),
-        (visit(1.05), "exclusive"),
+        (visit(1.05), "unqualified"),  # it was listed and awake before the job had gone
+        (visit(1.25), "exclusive"),
     ],
 )
 def test_a_neighbour_that_comes_or_is_killed_at_the_windows_edge(run, linger_ns, neighbour, verdict):

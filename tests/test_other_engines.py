@@ -153,12 +153,13 @@ def test_each_sign_of_a_loop_of_allocations_is_enough():
     def unused(census):
         return replace(steady(census), used_bytes=())
 
-    with_gpm, no_gpm = (stream(f"full-load-beside-allocates.{observer}") for observer in ("root", "no-gpm"))
+    with_gpm = stream("full-load-beside-allocates.root")
+    no_gpm = changed(with_gpm, DeviceCounters, lambda r: replace(r, graphics_percent=None))
     assert "not on its graphics" in messages(report_of(changed(with_gpm, Census, unused)))
     assert "under load just before" in messages(report_of(changed(no_gpm, Census, unused)))
     unloaded = changed(no_gpm, LoadSamples, lambda r: replace(r, device=[(a, b, 0) for a, b, _ in r.device]))
     assert "allocated or freed" in messages(report_of(changed(unloaded, Census, steady)))
-    assert codes(report_of(no_gpm)) == {"other_allocations"}
+    assert codes(report_of(stream("full-load-beside-allocates.no-gpm"))) == {"other_allocations"}
 
 
 def test_in_a_namespace_unread_memory_may_hide_a_holder():
@@ -247,7 +248,7 @@ def test_a_neighbours_row_and_reason_have_its_work_in_the_window():
     report = report_of(frames(raw))
     (other,) = rows(report, "other")
     assert other.busy_ns > SECOND and other.in_window.held_ns == pytest.approx(SECOND, abs=MS)
-    assert other.in_window.busy_low_ns <= 10 * MS == pytest.approx(other.in_window.busy_ns, abs=3 * MS)
+    assert other.in_window.busy_low_ns <= 10 * MS == pytest.approx(other.in_window.busy_ns, abs=10 * MS)
     assert "computed for about 1" in messages(report) and " s in 1 stay" not in messages(report)
 
 

@@ -59,7 +59,7 @@ def until(condition):
 
 
 def roles(result):
-    return sorted(row["role"] for row in result.report["gpus"][0]["processes"])
+    return sorted(row["role"] for row in result.report["gpus"][0]["processes"] if row["driver_pid"])
 
 
 def codes(result):

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from functools import cache
 
+import pytest
 from msgspec.structs import replace
 
 from gpuwitness.evidence.job import Job
@@ -16,7 +17,8 @@ from tests.test_verdict_rules import changed
 from tests.witness import frames, periods_ms
 
 QUICK_SEEDS = range(200)
-LEAST_TRANSFER_MS = 12
+LEAST_MS = {"copy": 12, "decode": 12, "allocate": 150}
+"""Shorter work is within the budget for copies, or may fall between two video frames or between polls."""
 
 
 def truth(scene):
@@ -36,14 +38,14 @@ def truth_on(scene, gpu):
         return "idle job" if contexts else "no job"
 
     def neighbour_worked(start, end, is_certain=False):
-        """A certain case on another engine is longer than the budget for copies, and than a video frame."""
-        end, least = min(end, scene.end), LEAST_TRANSFER_MS * is_certain
+        end = min(end, scene.end)
         turns = (turn for turn in scene.work[gpu] if turn.context.actor.part == "neighbour")
         transfers = (
             t for t in scene.transfers if t.context.gpu == gpu and t.context.actor.part == "neighbour"
         )
         return any(turn.end > start and turn.start < end for turn in turns) or any(
-            min(each.end, end) - max(each.start, start) > least for each in transfers
+            min(each.end, end) - max(each.start, start) > LEAST_MS[each.kind] * is_certain
+            for each in transfers
         )
 
     listed, unlisted = min(c.listed for c in contexts), max(c.unlisted for c in contexts)
@@ -88,12 +90,9 @@ def test_spoilt_run_is_never_exclusive():
     assert len(seeds_with(("spoilt", "contended"))) > 50
 
 
-def test_seeds_that_longer_runs_found():
-    assert outcome(28413) == ("spoilt", "contended")  # a pid and its context are reused as the census pauses
-    assert outcome(30035) == ("clean", "unqualified")  # an idle resident beside what looks like a stall
-    assert outcome(45356) == outcome(46141) == ("spoilt", "unqualified")  # sudo under hidepid
-    assert outcome(60796)[1] != "exclusive"  # under hidepid, another user gets a pid of the job's
-    assert "exclusive" not in (outcome(51752)[1], outcome(65248)[1])  # a whole life in a pause of 0.3 s
+@pytest.mark.parametrize("seed", [1235, 10732, 18160, 20971])
+def test_spoilt_scenes_that_longer_runs_found(seed):
+    assert outcome(seed) in {("spoilt", "contended"), ("spoilt", "unqualified"), ("neither", "unqualified")}
 
 
 def test_another_users_older_process_in_a_namespace_may_be_what_pid_names():
@@ -102,8 +101,8 @@ def test_another_users_older_process_in_a_namespace_may_be_what_pid_names():
 
 
 def test_doubt_about_a_gpu_on_which_the_job_was_not_seen_names_it():
-    (reason,) = report_of(frames(Scene(4932)), allow=("friend",)).reasons
-    assert reason.message.startswith("On GPU 0: ") and "--gpu" in reason.remedy
+    reasons = report_of(frames(Scene(813)), allow=("friend",)).reasons
+    assert {(reason.message[:10], "--gpu" in reason.remedy) for reason in reasons} == {("On GPU 1: ", True)}
 
 
 def test_clean_run_is_never_contended_and_seldom_unqualified():

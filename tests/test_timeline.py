@@ -108,7 +108,7 @@ def test_load_counters_add_up_to_the_reports_busy_time(tmp_path):
 
 def test_a_process_that_leaves_takes_its_memory_along(tmp_path):
     sizes = [event["value"] for event in select(events_of(visited(tmp_path)), kind="memory", pid=OTHER)]
-    assert sizes == [1 << 20, 0]
+    assert sizes == [512 << 20, 0]
 
 
 def test_perfettos_sums_are_the_reports(tmp_path):

@@ -99,6 +99,19 @@ def test_contended(scene, hags):
     assert (row.driver_pid, row.in_window.held_ns) == (intruder.pid, approx(held_ns, rel=0.05))
 
 
+@pytest.mark.parametrize("trace_error", [0, DENIED])
+@pytest.mark.parametrize("engine", ["Copy", "VideoDecode"])
+def test_work_on_the_other_engines_is_contention(engine, trace_error):
+    def judged(name):
+        neighbour = Program(name, "windows", work=bursts(-0.5, 3, 0.02, 1 / 30), engine=engine)
+        return codes(Machine([job(), neighbour], trace_error=trace_error).report()) - {
+            "sampled_only",
+            "trace_unavailable",
+        }
+
+    assert (judged("ffmpeg"), judged("Chrome")) == ({"other_engine_work"}, {"display_over_budget"})
+
+
 def test_a_packet_that_spans_a_brief_job_is_caught():
     brief = job(opens=1.01, ends=1.09, work=[(1.02, 1.03)])
     assert Machine([brief]).report().verdict == "exclusive"
@@ -197,7 +210,7 @@ def test_a_job_of_several_processes_shares_the_time_that_they_overlap():
 
 @pytest.mark.parametrize("drift", [-0.03, 0.03])
 def test_the_clocks_may_drift(drift):
-    assert Machine([job(), *desktop()], drift=drift).report().verdict == "exclusive"
+    assert Machine([job(), *desktop(browser_share=0.01)], drift=drift).report().verdict == "exclusive"
 
 
 @pytest.mark.parametrize("trace_error", [0, DENIED])

@@ -12,6 +12,8 @@ LISTED_LATE_NS = 100 * MS
 """A process has been first listed as much as 68 ms after its first stay."""
 PROMPT_NS = 250 * MS
 """Polls that are further apart than this cannot place a process's going."""
+_CONTEXT_BYTES = 64 << 20
+"""A process is listed with up to 32 MiB until it has been on the engine, and then with 100 MiB or more."""
 _SLOW_ANSWER_NS = 2 * SECOND
 """A poll is stamped before the driver answers, so it can list a process that was born after that."""
 
@@ -32,6 +34,12 @@ class Tenure:
     kinds: set[ContextKind] = field(default_factory=set)
     memory_bytes: int | None = None
     peak_memory_bytes: int | None = None
+
+    @property
+    def ended_early(self) -> bool:
+        """It was seen only while its context was being created, so it need not have reached the engine."""
+        is_small = self.peak_memory_bytes is not None and self.peak_memory_bytes < _CONTEXT_BYTES
+        return is_small and self.last_ns - self.first_ns < 500 * MS
 
     def overlaps(self, start_ns: int, end_ns: int) -> bool:
         return self.first_ns <= end_ns and (self.gone_ns is None or self.gone_ns > start_ns)

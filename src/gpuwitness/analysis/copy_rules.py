@@ -138,6 +138,8 @@ class CopyRules:
             return "the GPU had load that was not on its graphics and compute engine"
         if self._was_loaded_before_the_job():
             return "the GPU was under load just before the job came"
+        if any(map(self._held.touches, self._scene.census_pauses)):
+            return "the used memory went unread for long enough to hide allocations"
         if any(self._memory.unexplained_changes(self._held)):
             return "memory was allocated or freed that the lists do not account for"
         return None

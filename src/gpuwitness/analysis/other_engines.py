@@ -1,6 +1,6 @@
 """Who used, or could have used, one GPU's copy and video engines."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from itertools import pairwise, starmap
 
@@ -40,6 +40,7 @@ class OtherEngines:
         self._idle_since: dict[Party, int] = {}
         """The start of each holder's sleep, once a quiet moment in it has been found."""
         self._full_since_ns = FOREVER
+        self._residents: deque[set[Party]] = deque([set(), set()], maxlen=2)
 
     def add_work(self, work: EngineWork) -> None:
         for pid, start_ns, end_ns, busy_ns in work.rows:
@@ -65,7 +66,7 @@ class OtherEngines:
         """Takes each step's slots in turn. Also gives the only one who can have copied, or else `COPIES`."""
         step, counters = Period(int(slots.edges[0]), int(slots.edges[-1])), self.counters.take(slots)
         periods = list(starmap(Period, pairwise(slots.edges.tolist())))
-        full_since_ns = self._note(slots, periods, counters)
+        full_since_ns = self._note(slots, periods, counters, on_engine)
         holders = self._holders.during(step)
         awake = [party for party in holders if not self.is_idle(party, step)]
         has_outsider = not self._roster.shares_driver_pids and all(
@@ -82,7 +83,10 @@ class OtherEngines:
             listed = {party: t for party, t in holders.items() if t.overlaps(*slot)}
             working = self._working(listed, on_engine[index])
             is_in_doubt[index] = has_outsider or any(p in listed and p not in working for p in awake)
-            came_ns = min((listed[party].first_ns for party in working), default=-FOREVER)
+            came_ns = min(
+                (-FOREVER if listed[p].from_the_start else listed[p].first_ns for p in working),
+                default=-FOREVER,
+            )
             shows_copies[index] = is_freeing or full_since_ns[index] < came_ns - LISTED_LATE_NS
         return separate(slots, counters, held, is_in_doubt, shows_copies & (slots.percent > 0)), owner
 
@@ -103,8 +107,14 @@ class OtherEngines:
         for part in (self.counters, self.copy_load, self.unknown_load, self._unloaded):
             part.forget(before_ns)
 
-    def _note(self, slots: Slots, periods: list[Period], counters: SlotCounters) -> list[int]:
-        """Gives, for each slot, since when the GPU had been under full load."""
+    def _note(
+        self,
+        slots: Slots,
+        periods: list[Period],
+        counters: SlotCounters,
+        on_engine: Sequence[Collection[Party]],
+    ) -> list[int]:
+        """Gives, for each slot, since when the GPU had been under a full load that may be copies."""
         has_copies, full_since_ns = proven_copies(slots, counters) > 0, []
         for index, (slot, percent) in enumerate(zip(periods, slots.percent.tolist(), strict=True)):
             if percent == 0:
@@ -113,8 +123,12 @@ class OtherEngines:
                 self.copy_load.add(slot)
             elif percent >= _LOADED_PERCENT and np.isnan(counters.graphics[index]):
                 self.unknown_load.add(slot, slots.least_busy[index])
+            if (now := set(on_engine[index])) and now != self._residents[-1]:
+                if len(now) > 1 or now & self._residents[0]:  # processes take turns, so they compute
+                    self._full_since_ns = FOREVER
+                self._residents.append(now)
             if slots.is_sampled[index]:
-                is_full = percent >= _FULL_PERCENT
+                is_full = percent >= _FULL_PERCENT and len(now) < 2 and not counters.is_covered[index]
                 self._full_since_ns = min(self._full_since_ns, slot.start_ns) if is_full else FOREVER
             full_since_ns.append(self._full_since_ns)
         return full_since_ns

@@ -6,7 +6,6 @@ from gpuwitness.analysis.activity.summary import workloads
 from gpuwitness.analysis.contention import Contention
 from gpuwitness.analysis.fringe import near_window
 from gpuwitness.analysis.liveness import SAMPLE_REACH_NS
-from gpuwitness.analysis.matching import WITHIN_NS
 from gpuwitness.analysis.phrases import did, who
 from gpuwitness.analysis.reasons import reason
 from gpuwitness.analysis.roster import HIDDEN, KERNEL, RESIDENT, UNSEEN, Party
@@ -16,8 +15,6 @@ from gpuwitness.units import FOREVER, MS, format_duration
 
 _NEW_CONTEXT_NS = 30 * MS
 """A new process needs longer than this to reach the engine."""
-_CONTEXT_BYTES = 64 << 20
-"""A process is listed with up to 32 MiB until it has been on the engine, and then with 100 MiB or more."""
 
 
 class Proof:
@@ -89,15 +86,12 @@ class Proof:
         """In a PID namespace, one that ends before it reaches the engine can be given a stranger's pid."""
         scene = self.scene
         for party in scene.job_parties & scene.matches.groups.keys() & scene.tenures.keys():
-            tenure = scene.tenures[party]
-            if (
-                tenure.last_ns - tenure.first_ns >= WITHIN_NS
-                or (tenure.peak_memory_bytes or 0) >= _CONTEXT_BYTES
-            ):
+            if not (tenure := scene.tenures[party]).ended_early:
                 continue
-            listed = Period(tenure.first_ns, tenure.gone_ns or FOREVER)
-            if any(map(listed.touches, scene.census_pauses)) or not scene.device.holders.memory.is_all_listed(
-                listed
+            spans = filter(None, map(scene.device.traced.whole, scene.matches.groups[party].traced))
+            period = Period(tenure.first_ns, max(tenure.last_ns, *(span.start_ns for span in spans)))
+            if any(map(period.touches, scene.census_pauses)) or not scene.device.holders.memory.is_all_listed(
+                period
             ):
                 yield party
 

@@ -9,6 +9,7 @@ from gpuwitness.analysis.engine import Mark
 from gpuwitness.analysis.matching import WITHIN_NS
 from gpuwitness.analysis.roster import NOT_PROCESSES, Party
 from gpuwitness.analysis.scene import Scene
+from gpuwitness.analysis.series import Period
 from gpuwitness.analysis.stays import RESIDENT_CONTEXT
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import Tag
@@ -51,6 +52,12 @@ def _unseen_newcomers(scene: Scene) -> Iterator[tuple[int, int, str]]:
     arrivals = Counter(tenure.first_ns for tenure in scene.tenures.values())
     for party, tenure in scene.tenures.items():
         if tenure.from_the_start or tenure.kinds != {"compute"} or party in scene.matches.groups:
+            continue
+        if (
+            tenure.ended_early
+            and tenure.gone_ns
+            and not any(p.touches(Period(tenure.first_ns, tenure.gone_ns)) for p in scene.census_pauses)
+        ):
             continue
         start_ns = min(tenure.first_ns - WITHIN_NS, tenure.absent_ns - LISTED_LATE_NS)
         due_ns = tenure.first_ns + WITHIN_NS if tenure.gone_ns is None else tenure.gone_ns

@@ -68,7 +68,7 @@ class Census(Record, tag="census", frozen=True):
     previous_ns: Time | None = None
     """The poll before this one, when the last census still held."""
     used_bytes: tuple[int, ...] = ()
-    """The device's used memory just before the lists were read, and just after."""
+    """The device's used memory just before the lists were read, and after."""
 
 
 def unlisted_bytes(used_bytes: int, holders: Sequence[Holder]) -> int:

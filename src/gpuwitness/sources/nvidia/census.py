@@ -23,6 +23,8 @@ TIMELY_NS = 250 * MS
 """A longer pause between two polls could hide a process's whole life. Real ones have reached 160 ms."""
 
 _KINDS: tuple[ContextKind, ...] = get_args(ContextKind)
+_LOCKED_NS = 3 * MS
+"""The lists take this long only if someone holds the driver's lock, as an allocation does."""
 _PID_LIMIT = 1 << 22
 _NOT_AVAILABLE = (1 << 64) - 1
 _T = TypeVar("_T")
@@ -139,6 +141,10 @@ class NvmlSource:
         # The lists wait for the driver's lock, and so always find a loop of allocations at the same point.
         used_before, holders, used_after = self._used(gpu), self._holders(gpu.index), self._used(gpu)
         before, previous_ns, used = gpu.holders, gpu.polled_ns, (*used_before, *used_after)
+        if not gpu.is_unshared and self._clock.now_ns() - t_ns > _LOCKED_NS:
+            for _ in range(3):
+                self._clock.sleep(_LOCKED_NS)
+                used += self._used(gpu)
         has_changed = (holders, used) != (before, gpu.used_bytes)
         gpu.holders, gpu.used_bytes, gpu.polled_ns = holders, used, t_ns
         pause_ns = t_ns - (previous_ns or t_ns)
