@@ -6,15 +6,15 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from benchmarks.report_scale import write
-from gpuwitness.capture.reader import CaptureReader
-from gpuwitness.capture.writer import CaptureWriter
+from fakes.cluster import Crowd
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import Switches, Tag
 from gpuwitness.evidence.job import Job, JobEnd
 from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import OBSERVER
+from gpuwitness.storage.capture.reader import CaptureReader
+from gpuwitness.storage.capture.writer import CaptureWriter
 from gpuwitness.units import MS, US
-from tools.crowd import Crowd
 
 VISITOR = Process(pid=77777, start_ticks=1, start_ns=0, name="visitor")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from gpuwitness.selftest.load import Plan, command
+from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.units import MS, SECOND
 
 

@@ -23,8 +23,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuwitness.selftest.load import Plan
-from gpuwitness.selftest.stage import read_truth, waiting
+from gpuwitness.doctor.selftest.load import Plan
+from gpuwitness.doctor.selftest.stage import read_truth, waiting
 from gpuwitness.units import SECOND, US
 
 PLAY_NS = 5 * SECOND

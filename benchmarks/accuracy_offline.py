@@ -1,8 +1,8 @@
 """The tables of docs/busy-time.md that need no GPU: real recordings, and a simulator (synthetic)."""
 
+from fakes.scheduler import mix, simulate
 from gpuwitness.units import SECOND
-from tests import test_busy_time as busy_time
-from tests.scheduler import mix, simulate
+from tests.analysis.measure import test_busy_time as busy_time
 
 FIRST_SEED = 1000
 """Beyond those of the tests."""

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuwitness.analysis.reporting import build_report
-from gpuwitness.analysis.session import Analysis
-from gpuwitness.capture.writer import CaptureWriter
+from fakes.uvm import ENTRY, StandInUvm, recording
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.evidence.memory import Migrations
 from gpuwitness.evidence.stream import Decoder, Framer, encode
 from gpuwitness.sources.faults import events, uvm
+from gpuwitness.storage.capture.writer import CaptureWriter
 from gpuwitness.units import MS
-from tools.uvm_standin import ENTRY, StandInUvm, recording
 
 MANAGED = [sys.executable, str(Path(__file__).parent.parent / "tests" / "gpu" / "programs" / "managed.py")]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks._long_captures import crowded, switching
 from benchmarks.report_scale import cost
-from tools import browser
+from tests.support import browser
 
 
 def look(path):

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tools import profiles
+from fakes import profiles
 
 PID = profiles.global_pid(100)
 _NAME = "void at::native::vectorized_elementwise_kernel<4, Functor{}<float>, std::array<char*, 3ul> >"

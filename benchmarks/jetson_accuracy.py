@@ -6,7 +6,8 @@ python -m benchmarks.jetson_accuracy
 import tempfile
 from statistics import mean
 
-from tests import jetsons, recordings
+from fakes.jetson import scenarios
+from tests.support import recordings
 
 
 def show(label: str, errors: list[float]) -> None:
@@ -15,20 +16,20 @@ def show(label: str, errors: list[float]) -> None:
 
 def main(socket: str) -> None:
     print("Error of a process's busy time, in points of load")
-    names = jetsons.WITH_LOADS
-    show("real schedules, desktop", [e for n in names for e in jetsons.errors(n, recordings.frames(n))])
+    names = scenarios.WITH_LOADS
+    show("real schedules, desktop", [e for n in names for e in scenarios.errors(n, recordings.frames(n))])
     for label, settings in {"Xavier": {}, "Nano": {"timer_hz": 19_200_000}}.items():
-        errors = [e for n in names for e in jetsons.errors(n, jetsons.reencoded(n, socket, **settings))]
+        errors = [e for n in names for e in scenarios.errors(n, scenarios.reencoded(n, socket, **settings))]
         show(f"real schedules, re-encoded as a {label}", errors)
-    controls = {n: jetsons.with_recorded_load(n, jetsons.reencoded(n, socket)) for n in names}
+    controls = {n: scenarios.with_recorded_load(n, scenarios.reencoded(n, socket)) for n in names}
     show(
         "the same, with the load as it was recorded",
-        [e for n in names for e in jetsons.errors(n, controls[n])],
+        [e for n in names for e in scenarios.errors(n, controls[n])],
     )
     for idle, linger_ns in {"leave": 800_000, "stay": 1 << 60}.items():
         for gauge, averaged in {"exact load": None, "last sample": 1, "average of 17": 17}.items():
             errors = [
-                e for mix in jetsons.MIXES for e in jetsons.mix_errors(mix, socket, linger_ns, averaged)
+                e for mix in scenarios.MIXES for e in scenarios.mix_errors(mix, socket, linger_ns, averaged)
             ]
             show(f"made-up schedules, idle contexts {idle}, {gauge}", errors)
 

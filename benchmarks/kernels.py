@@ -18,7 +18,7 @@ LAUNCHES, ROUNDS, RUNS, T_975 = 10_000, 5, 12, 2.201
 
 
 def job():
-    from gpuwitness.selftest.cuda import Spinner
+    from gpuwitness.doctor.selftest.cuda import Spinner
 
     spinner = Spinner()
     spinner.spin(0, 2000)

@@ -18,20 +18,20 @@ from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
-from gpuwitness.capture.reader import CaptureReader
-from gpuwitness.capture.writer import CaptureWriter
+from fakes.cluster import Crowd
 from gpuwitness.cli import cli
-from gpuwitness.exporter.books import Detail
-from gpuwitness.exporter.exporter import Exporter
-from gpuwitness.history.writer import HistoryWriter, Limits
-from gpuwitness.monitor import feeds
-from gpuwitness.monitor.intervals import Intervals
-from gpuwitness.top.board import Board
-from gpuwitness.top.layout import Layout
-from gpuwitness.top.look import Look
-from gpuwitness.top.view import View
+from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor.snapshots import Snapshotter
+from gpuwitness.storage.capture.reader import CaptureReader
+from gpuwitness.storage.capture.writer import CaptureWriter
+from gpuwitness.storage.history.writer import HistoryWriter, Limits
 from gpuwitness.units import SECOND
-from tools.crowd import Crowd
+from gpuwitness.views.prometheus.counters import Detail
+from gpuwitness.views.prometheus.exporter import Exporter
+from gpuwitness.views.top.board import Board
+from gpuwitness.views.top.layout import Layout
+from gpuwitness.views.top.look import Look
+from gpuwitness.views.top.view import View
 
 USUAL = Crowd(60, seats=8, lifetime_s=10, turns=60)
 TENFOLD = {
@@ -55,7 +55,7 @@ def gpuwitness(*arguments):
 def top(capture, scratch):
     """Every screen is laid out. Textual's part, to paint it, is the same for any input."""
     board, view = Board(), View()
-    for snapshot in filter(None, feeds.replay(capture, Intervals(SECOND))):
+    for snapshot in filter(None, feeds.replay(capture, Snapshotter(SECOND))):
         Layout(board.add(snapshot), view, Look(), 120).lines(40)
 
 
@@ -73,12 +73,12 @@ def record(capture, scratch):
 
 def serve(capture, scratch):
     """With --history and --per-process, and a scrape every 15 s."""
-    history, intervals = HistoryWriter(scratch, LIMITS, sys.exit), Intervals(SECOND)
+    history, snapshotter = HistoryWriter(scratch, LIMITS, sys.exit), Snapshotter(SECOND)
     exporter = Exporter(Detail(per_process=True), history, is_replay=True)
     with CaptureReader(capture) as reader:
         frames = (exporter.feed(frame) or frame for frame in reader.frames())
-        for count, snapshot in enumerate(feeds.snapshots_of(frames, intervals)):
-            exporter.add(snapshot, intervals.analysis.continuity)
+        for count, snapshot in enumerate(feeds.snapshots_of(frames, snapshotter)):
+            exporter.add(snapshot, snapshotter.analysis.coverage_log)
             if count % 15 == 0:
                 exporter.scrape()
     history.close()

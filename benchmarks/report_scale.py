@@ -13,17 +13,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuwitness.capture.writer import CaptureWriter
+from fakes import replay
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.job import JobEnd
 from gpuwitness.evidence.machine import HostClock
 from gpuwitness.evidence.stream import OBSERVER, Framer
+from gpuwitness.storage.capture.writer import CaptureWriter
 from gpuwitness.units import SECOND
-from tools import replay
 
 RECORDING = Path(__file__).parents[1] / "tests/data/linux/random-three.json.gz"
 UNPACK = """import sys, pathlib
-from gpuwitness.capture.reader import CaptureReader
+from gpuwitness.storage.capture.reader import CaptureReader
 for frame in CaptureReader(pathlib.Path(sys.argv[1])).frames(): pass"""
 
 

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks._processes import busy_gpu, footprint, running
-from gpuwitness.selftest.load import Plan, command
+from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.units import MS, SECOND, US
 
 RUN = [sys.executable, "-m", "gpuwitness", "run", "--no-fail"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import gpuwitness
 from benchmarks._processes import busy_gpu, footprint
-from tests.serve.nodes import BUSY, serving
+from tests.support.serving import BUSY, serving
 
 SECONDS, MOST_PERCENT, MOST_MIB = 10, 3.0, 100
 

@@ -19,11 +19,11 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks._processes import cpu_ns
+from fakes.cluster import START_NS, Crowd
 from gpuwitness.evidence.processes import Exit, Process
-from gpuwitness.history.writer import HistoryWriter, Limits
+from gpuwitness.storage.history.writer import HistoryWriter, Limits
 from gpuwitness.units import MS, SECOND
-from tests.serve.nodes import BUSY, GPUWITNESS, get, serving
-from tools.crowd import START_NS, Crowd
+from tests.support.serving import BUSY, GPUWITNESS, get, serving
 
 
 def contained(pid, start_ns):

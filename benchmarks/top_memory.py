@@ -14,11 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from gpuwitness.monitor import feeds
-from gpuwitness.monitor.intervals import Intervals
-from gpuwitness.top.app import Top
-from gpuwitness.top.look import Look
+from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.units import SECOND
+from gpuwitness.views.top.app import Top
+from gpuwitness.views.top.look import Look
 
 MOST_GROWTH = 0.05
 
@@ -33,7 +33,7 @@ def measured(feed, sizes, minutes):
 
 async def play(path, minutes):
     sizes = []
-    app = Top(measured(feeds.replay(path, Intervals(SECOND)), sizes, minutes), Look(), is_replay=True)
+    app = Top(measured(feeds.replay(path, Snapshotter(SECOND)), sizes, minutes), Look(), is_replay=True)
     async with app.run_test(size=(120, 40)):
         while len(sizes) < 10 and app.return_code is None:
             await asyncio.sleep(0.5)
@@ -45,7 +45,7 @@ def main(minutes):
         path = Path(folder, "long.gpuw")
         crowd = f"Crowd({10 * minutes * 60 + 2}, seats=4, lifetime_s=10).write(Path({str(path)!r}))"
         # In another process, so that the heap which writing leaves behind cannot hide any growth.
-        code = f"from tools.crowd import Crowd, Path; {crowd}"
+        code = f"from fakes.cluster import Crowd, Path; {crowd}"
         subprocess.run([sys.executable, "-c", code], check=True)
         sizes = asyncio.run(play(path, minutes))
     growth = max(sizes) / sizes[0] - 1

@@ -21,13 +21,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from gpuwitness.monitor import feeds
-from gpuwitness.monitor.intervals import Intervals
-from gpuwitness.selftest.load import Plan, Truth
-from gpuwitness.selftest.stage import waiting
-from gpuwitness.top.app import Top
-from gpuwitness.top.look import Look
+from gpuwitness.doctor.selftest.load import Plan, Truth
+from gpuwitness.doctor.selftest.stage import waiting
+from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.units import MS, SECOND, US
+from gpuwitness.views.top.app import Top
+from gpuwitness.views.top.look import Look
 
 SIZE, INTERVAL_NS, SECONDS = (100, 26), 200 * MS, 20
 LOADS = {
@@ -57,7 +57,7 @@ def live(folder):
             )
         record = ["record", "-o", folder / "top.gpuw", "--duration", str(SECONDS)]
         stack.enter_context(subprocess.Popen([sys.executable, "-m", "gpuwitness", *record]))
-        next(feed := feeds.live(Intervals(INTERVAL_NS)))
+        next(feed := feeds.live(Snapshotter(INTERVAL_NS)))
 
         async def script():
             start = time.monotonic()
@@ -74,7 +74,7 @@ def live(folder):
 
 
 def again(folder):
-    snapshots = list(filter(None, feeds.replay(folder / "top.gpuw", Intervals(INTERVAL_NS))))
+    snapshots = list(filter(None, feeds.replay(folder / "top.gpuw", Snapshotter(INTERVAL_NS))))
     shown = list(takewhile(lambda each: each.end_ns < snapshots[-1].end_ns - SECOND, snapshots))
     app = Top(shown, Look(), is_replay=True)
 

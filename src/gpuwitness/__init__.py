@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from gpuwitness.errors import GpuwitnessError
     from gpuwitness.evidence.job import Rules
     from gpuwitness.report import Report
-    from gpuwitness.snapshot import Event, Snapshot
+    from gpuwitness.report.snapshot import Event, Snapshot
 else:
     _HOMES = {
-        "Event": "snapshot",
+        "Event": "report.snapshot",
         "GpuwitnessError": "errors",
         "Monitor": "api.monitor",
         "Report": "report",
         "Rules": "evidence.job",
-        "Snapshot": "snapshot",
+        "Snapshot": "report.snapshot",
         "Watch": "api.watch",
         "load": "api.reports",
         "run": "api.reports",

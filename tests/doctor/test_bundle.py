@@ -4,14 +4,14 @@ import textwrap
 import pytest
 from msgspec.structs import replace
 
+from fakes import machines
+from fakes.machines import SEEING, smi_table
 from gpuwitness.doctor import bundle
 from gpuwitness.doctor.checks import diagnose
 from gpuwitness.doctor.explain import explain
 from gpuwitness.doctor.formats import decode
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.coverage import Unavailable
-from tests.doctor import machines
-from tests.doctor.machines import SEEING, smi_table
 
 
 def test_no_name_is_left():

@@ -3,17 +3,16 @@
 import pytest
 from msgspec.structs import replace
 
-from gpuwitness.analysis.session import Analysis
+from fakes import machines, replay
+from fakes.machines import DENIED, GPU, KINDS, SEEING, advice
+from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.doctor.checks import diagnose
 from gpuwitness.doctor.gather import survey_of
 from gpuwitness.evidence.coverage import Coverage, SourceFailed, Unavailable
 from gpuwitness.evidence.machine import Gpu, SelftestOutcome
 from gpuwitness.evidence.stream import OBSERVER, Frame
 from gpuwitness.views import doctor
-from tests import recordings
-from tests.doctor import machines
-from tests.doctor.machines import DENIED, GPU, KINDS, SEEING, advice
-from tools import replay
+from tests.support import recordings
 
 
 @pytest.fixture

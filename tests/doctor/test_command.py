@@ -4,16 +4,15 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import click
 import pytest
 
+from fakes import machines, paths
 from gpuwitness.doctor.checks import diagnose
 from gpuwitness.views.doctor import render
-from tests.doctor import machines
 
-ROOT = Path(__file__).parents[2]
+ROOT = paths.ROOT
 
 
 def doctor(*arguments, stdin=b""):

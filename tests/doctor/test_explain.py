@@ -2,13 +2,13 @@
 
 import json
 import textwrap
-from pathlib import Path
 
 import pytest
 
+from fakes import paths
+from fakes.machines import advice, linux, smi_table
 from gpuwitness.doctor import formats, known_errors
 from gpuwitness.doctor.explain import explain
-from tests.doctor.machines import advice, linux, smi_table
 
 ERRORS = {
     "Error: get_elf_image(0): Failed to read the ELF image handle 1 relocated 1": "wsl --update",
@@ -117,7 +117,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", PASTES)
 def test_a_paste_gets_one_cause_and_its_fix(name, form):
-    text = (Path(__file__).parents[1] / "data" / "errors" / f"{name}.txt").read_text()
+    text = (paths.DATA / "errors" / f"{name}.txt").read_text()
     (found,) = explain(formats.decode(FORMS[form](text))).findings
     check, words = PASTES[name]
     assert (found.check, found.status) == (check, "note" if name == "dxg-dmesg" else "failed")

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from fakes import machines
+from fakes.machines import advice, query, sample
 from gpuwitness.doctor import fixes, formats
 from gpuwitness.doctor.explain import explain
 from gpuwitness.doctor.readings import Reading, Readings
-from tests.doctor import machines
-from tests.doctor.machines import advice, query, sample
 
 
 @pytest.fixture(

@@ -6,13 +6,13 @@ import struct
 
 import pytest
 
+from fakes import machines
+from fakes.machines import GPU, advice, query, smi_table, wsl_version
 from gpuwitness.doctor import fixes, probes
 from gpuwitness.doctor.readings import Survey
 from gpuwitness.evidence.coverage import Coverage, Unavailable
 from gpuwitness.sources.nvidia.refusals import INSTALL_DRIVER
 from gpuwitness.sources.system import Devices
-from tests.doctor import machines
-from tests.doctor.machines import GPU, advice, query, smi_table, wsl_version
 
 NO_SUCH_KEY = (1, "", "エラー: 指定されたレジストリ キーまたは値が見つかりませんでした\r\n".encode("cp932"))
 

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from fakes import paths
 from gpuwitness import probe
 from gpuwitness.units import US
-from tests.timelines import end_ns, select
+from tests.support.timelines import end_ns, select
 
 pytestmark = pytest.mark.gpu
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "waves.cu"
+EXAMPLE = paths.ROOT / "examples" / "waves.cu"
 GPUWITNESS = [sys.executable, "-m", "gpuwitness"]
 
 
@@ -40,7 +41,7 @@ def probed(tmp_path_factory):
         "-o",
         "waves.so",
     )
-    program = Path(__file__).parent / "programs" / "probed.py"
+    program = paths.ROOT / "tests" / "gpu" / "programs" / "probed.py"
     printed = run(*GPUWITNESS, "run", "--no-fail", "-o", "waves.gpuw", "--", sys.executable, program)
     if keep := os.environ.get("GPUWITNESS_TEST_KEEP"):
         shutil.copytree(folder, Path(keep, "blocks"), dirs_exist_ok=True)

@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpuwitness.selftest.load import Plan, command
-from gpuwitness.selftest.stage import waiting
+from gpuwitness.doctor.selftest.load import Plan, command
+from gpuwitness.doctor.selftest.stage import waiting
 from gpuwitness.units import MS, SECOND, US
-from tests.gpu.test_verdicts import (
+from tests.support.gpu import (
     PROGRAMS,
     SETTINGS,
     SHORT_JOB,
@@ -38,7 +38,7 @@ needs_few_pids = pytest.mark.skipif(
 
 SHAPE_SHIFTER = """
 import os, sys
-from gpuwitness.selftest.cuda import Spinner
+from gpuwitness.doctor.selftest.cuda import Spinner
 Spinner().spin(5_000_000)
 Spinner().spin(5_000_000)  # a second context
 if (child := os.fork()) == 0:

@@ -6,15 +6,16 @@ import shlex
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pynvml
 import pytest
 
+from fakes import paths
+
 pytestmark = pytest.mark.gpu
 
 MIB = 1 << 20
-MANAGED = [sys.executable, str(Path(__file__).parent / "programs" / "managed.py")]
+MANAGED = [sys.executable, str(paths.ROOT / "tests" / "gpu" / "programs" / "managed.py")]
 AS_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 

@@ -2,13 +2,12 @@ import importlib.util
 import json
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 
-from gpuwitness.selftest.load import Plan, command
-from gpuwitness.units import MS, SECOND
-from tests.gpu.test_verdicts import PROGRAMS, SETTINGS, finish, needs_root, rows, run, start
+from gpuwitness.doctor.selftest.load import Plan, command
+from gpuwitness.units import MS
+from tests.support.gpu import PROGRAMS, SETTINGS, finish, needs_root, rival, rows, run, start
 
 pytestmark = pytest.mark.gpu
 
@@ -19,16 +18,6 @@ WAYS = {  # the kernels that we see before and after any profiler starts, and th
     "profile": (7, 0, {"activities_lost", "kernels_unavailable"}),
     "profile-first": (0, 0, {"activities_lost", "kernels_unavailable"}),
 }
-
-
-@contextmanager
-def rival():
-    """It keeps the GPU full."""
-    with subprocess.Popen(command(Plan(busy_ns=50 * MS, duration_ns=120 * SECOND))) as process:
-        try:
-            yield process.pid
-        finally:
-            process.kill()
 
 
 def notes(report):

@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 
-from gpuwitness.selftest.load import Plan, command
+from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.units import MS
-from tests.gpu.test_kernels import rival
-from tests.timelines import select
+from tests.support.gpu import rival
+from tests.support.timelines import select
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nsys"), reason="needs nsys")]
 

@@ -20,11 +20,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from gpuwitness.selftest.load import Plan, command
+from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.units import MS, SECOND
-from tests.gpu.test_serve import later
-from tests.gpu.test_verdicts import PROGRAMS, SETTINGS, codes, keep, needs_root, rows
-from tests.serve.nodes import GPUWITNESS, serving
+from tests.support.gpu import PROGRAMS, SETTINGS, codes, keep, needs_root, rows
+from tests.support.serving import GPUWITNESS, later, serving
 
 pytestmark = [pytest.mark.gpu, needs_root]
 

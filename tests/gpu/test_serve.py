@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gpuwitness.selftest.load import Plan, Truth, command
+from gpuwitness.doctor.selftest.load import Plan, Truth, command
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.units import MS, SECOND
-from tests.serve.nodes import BUSY, serving, until
+from tests.support.serving import BUSY, later, serving, until
 
 pytestmark = pytest.mark.gpu
 
@@ -45,14 +45,8 @@ def start(stack, plan, cgroup):
     load = stack.enter_context(subprocess.Popen([*enter, *command(plan)], stdout=subprocess.PIPE))
     stack.callback(load.kill)
     assert load.stdout.readline() == b"ready\n"
-    if not Procfs().shares_driver_pids:
+    if not Procfs().in_host_pid_namespace:
         time.sleep(0.6)  # or they could not be told apart
-
-
-def later(node, intervals):
-    """The figures lag by about one to two intervals."""
-    seconds = node.page_when(lambda page: page.sum("up")).sum("gpu_evidence_seconds_total")
-    return node.page_when(lambda page: page.sum("gpu_evidence_seconds_total") > seconds + intervals - 0.5)
 
 
 @pytest.fixture(scope="module")

@@ -13,10 +13,10 @@ from statistics import mean
 import pytest
 
 import gpuwitness
+from gpuwitness.doctor.selftest import stage
+from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.evidence.machine import SelftestOutcome
-from gpuwitness.observe import outcomes
-from gpuwitness.selftest import stage
-from gpuwitness.selftest.load import Plan, command
+from gpuwitness.sources.runner import selftest_store
 from gpuwitness.units import MS, SECOND, US
 
 pytestmark = pytest.mark.gpu
@@ -24,7 +24,7 @@ GPUWITNESS = [sys.executable, "-m", "gpuwitness"]
 
 BLOCKS = """
 import json, pathlib, sys, gpuwitness
-from gpuwitness.selftest.cuda import Spinner
+from gpuwitness.doctor.selftest.cuda import Spinner
 
 spinner = Spinner()
 
@@ -67,9 +67,9 @@ def vouched(tmp_path_factory):
     analysis, report = stage.survey()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        host = analysis.roster.host
+        host = analysis.process_table.host
         for gpu in report.gpus:
-            outcomes.store(host, SelftestOutcome(gpu.uuid, gpu.driver, host.kernel, True, 0))
+            selftest_store.store(host, SelftestOutcome(gpu.uuid, gpu.driver, host.kernel, True, 0))
         return dict(os.environ)
 
 

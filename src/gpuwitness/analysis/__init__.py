@@ -1,5 +1,5 @@
-"""From evidence to a report. Pure: it knows no platform, reads no clock and touches no file.
+"""From evidence to a report, in four stages: `measure`, `identity`, `verdict` and `summary`.
 
-`session.Analysis` takes frames and measures as it goes. `reporting.build_report` then says who everyone
-was and what the verdict is, so that evidence counts however late it arrived.
+It is pure: it knows no platform, reads no clock and touches no file. Only the first stage runs as frames
+come in. The others run when a report is wanted, so that evidence counts however late it arrived.
 """

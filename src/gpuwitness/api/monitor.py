@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TypeVar
 
-from gpuwitness.analysis.reporting import select_gpus
-from gpuwitness.analysis.totals import Step
+from gpuwitness.analysis.measure.totals import Step
+from gpuwitness.analysis.summary.build import select_gpus
 from gpuwitness.api.arguments import nanoseconds
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.monitor import feeds
-from gpuwitness.monitor.events import events_of
-from gpuwitness.monitor.intervals import SHORTEST_NS, Intervals
+from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor.events import events_of
+from gpuwitness.pipelines.monitor.snapshots import SHORTEST_NS, Snapshotter
 from gpuwitness.report.arguments import without_others_arguments
-from gpuwitness.snapshot import Event, Snapshot
+from gpuwitness.report.snapshot import Event, Snapshot
 
 _MOST_EVENTS, _MOST_SNAPSHOTS = 200_000, 600
 """How far a reader may fall behind."""
@@ -35,7 +35,7 @@ class Monitor:
     ) -> None:
         if isinstance(gpus, str):
             raise TypeError("gpus must be a list of indices or UUIDs")
-        self._intervals = Intervals(nanoseconds("interval", interval, SHORTEST_NS), list(map(str, gpus)))
+        self._snapshotter = Snapshotter(nanoseconds("interval", interval, SHORTEST_NS), list(map(str, gpus)))
         self._arguments = arguments
         self._news = threading.Condition()
         self._latest: Snapshot | None = None
@@ -43,10 +43,10 @@ class Monitor:
         self._is_closed = False
         self._snapshot_queues = weakref.WeakValueDictionary[object, deque[Snapshot]]()
         self._event_queues = weakref.WeakValueDictionary[object, deque[Event]]()
-        feed = feeds.live(self._intervals)
+        feed = feeds.live(self._snapshotter)
         next(feed)
-        analysis = self._intervals.analysis
-        self._uuids = {d.gpu.uuid for d in select_gpus(analysis.devices.values(), self._intervals.gpus)}
+        analysis = self._snapshotter.analysis
+        self._uuids = {d.gpu.uuid for d in select_gpus(analysis.devices.values(), self._snapshotter.gpus)}
         analysis.listeners.append(self._publish_events)
         self._thread = threading.Thread(target=self._follow, args=(feed,), name="gpuwitness", daemon=True)
         self._thread.start()
@@ -121,7 +121,7 @@ class Monitor:
     def _publish_events(self, step: Step) -> None:
         if not self._event_queues or (self._uuids and step.gpu not in self._uuids):
             return
-        events = events_of(step, self._intervals.analysis)
+        events = events_of(step, self._snapshotter.analysis)
         with self._news:
             for queue in self._event_queues.values():
                 if len(queue) > _MOST_EVENTS:

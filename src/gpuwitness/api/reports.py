@@ -9,10 +9,10 @@ from gpuwitness.api.arguments import PathLike, capture_path, checked, nanosecond
 from gpuwitness.evidence.job import Rules
 from gpuwitness.pipelines.read.period import Moment, parse_moment
 from gpuwitness.pipelines.read.report import report_of
+from gpuwitness.pipelines.run.request import Request
+from gpuwitness.pipelines.run.supervisor import supervise
 from gpuwitness.report import Report
 from gpuwitness.report.arguments import without_others_arguments
-from gpuwitness.supervise.request import Request
-from gpuwitness.supervise.run import supervise
 
 
 def run(

@@ -8,20 +8,20 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 
-from gpuwitness.analysis.liveness import SAMPLE_REACH_NS
-from gpuwitness.analysis.reporting import build_report, select_gpus
-from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.measure.trace_health import SAMPLE_REACH_NS
+from gpuwitness.analysis.summary.build import build_report, select_gpus
 from gpuwitness.api.arguments import PathLike, capture_path, checked
-from gpuwitness.capture.writer import CaptureWriter
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Job, JobEnd, Rules
 from gpuwitness.evidence.stream import Frame
-from gpuwitness.observe.observer import Observer
+from gpuwitness.pipelines.run.request import as_text
 from gpuwitness.report import Report, Verdict
 from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.sources import platforms
 from gpuwitness.sources.procfs import Procfs
-from gpuwitness.supervise.request import as_text
+from gpuwitness.sources.runner.observer import Observer
+from gpuwitness.storage.capture.writer import CaptureWriter
 
 
 def watch(*, rules: Rules | None = None, output: PathLike | None = None, arguments: bool = False) -> "Watch":
@@ -56,7 +56,7 @@ class Watch:
             self._writer = CaptureWriter(self._output) if self._output else None
             if self._writer:
                 stack.callback(self._writer.discard)
-            self._observer = stack.enter_context(Observer(platforms.plan(platforms.Pace())))
+            self._observer = stack.enter_context(Observer(platforms.plan(platforms.PollIntervals())))
             self._analysis = Analysis()
             self._begin()
             self._pumped = Future[None]()

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import get_args
 
-from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.doctor import fixes
 from gpuwitness.doctor.reader import Probe, Reader, only
 from gpuwitness.doctor.readings import Readings, Survey
+from gpuwitness.doctor.selftest import stage
 from gpuwitness.doctor.system import System
 from gpuwitness.evidence.coverage import Kind
-from gpuwitness.selftest import stage
 from gpuwitness.units import SECOND
 
 LIMIT_NS = 20 * SECOND
@@ -39,17 +39,17 @@ def ask_sources() -> Survey:
 
 
 def survey_of(analysis: Analysis) -> Survey:
-    continuity, host = analysis.continuity, analysis.roster.host
+    coverage_log, host = analysis.coverage_log, analysis.process_table.host
     gpus = sorted(
         (d.gpu for d in analysis.devices.values()), key=lambda g: (g.index is None, g.index, g.uuid)
     )
-    watches = (w for gpu in gpus for kind in get_args(Kind) for w in continuity.watches(gpu.uuid, kind))
+    watches = (w for gpu in gpus for kind in get_args(Kind) for w in coverage_log.intervals(gpu.uuid, kind))
     return Survey(
-        shares_driver_pids=bool(host and host.shares_driver_pids),
+        in_host_pid_namespace=bool(host and host.shares_driver_pids),
         gpus=tuple(gpus),
         coverage=tuple(watch.coverage for watch in watches if not watch.broke_off),
-        refusals=tuple(sorted(continuity.refusals.values(), key=lambda refusal: refusal.cause)),
-        failures=tuple(gap.detail for gap in continuity.failures()),
+        refusals=tuple(sorted(coverage_log.refusals.values(), key=lambda refusal: refusal.cause)),
+        failures=tuple(gap.detail for gap in coverage_log.failures()),
         selftests=tuple(analysis.selftests.values()),
     )
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 
-from gpuwitness.sources.faults.loans import copy_descriptor
+from gpuwitness.sources.faults.descriptors import copy_descriptor
 from gpuwitness.sources.system import Devices
 
 _ENUMERATE_ADAPTERS, _QUERY_STATISTICS, _CLOSE_ADAPTER = 0xC0104714, 0xC3284743, 0xC0044715

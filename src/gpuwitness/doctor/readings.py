@@ -30,7 +30,7 @@ class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
 class Survey(msgspec.Struct, frozen=True):
     """What gpuwitness's sources could observe when they were run for a moment."""
 
-    shares_driver_pids: bool = False
+    in_host_pid_namespace: bool = False
     gpus: tuple[Gpu, ...] = ()
     coverage: tuple[Coverage, ...] = ()
     """Only the kinds of evidence that were still being delivered at the end."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, Sighting
+from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice
 from gpuwitness.evidence.coverage import Coverage, SourceFailed, Unavailable
 from gpuwitness.evidence.engine import ClockPair, Switches
 from gpuwitness.evidence.job import Job, JobEnd, JobScope
@@ -42,7 +42,7 @@ class Checkpoint:
                     standing[record.kind, record.gpu] = record
                 case Process():
                     standing[record.key] = record
-                case Client() | Sighting():
+                case Client() | OpenDevice():
                     standing[record.key] = record
                     if record.has_ended:
                         del standing[record.key]

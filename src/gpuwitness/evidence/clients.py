@@ -30,7 +30,7 @@ class Client(Record, tag="client", frozen=True):
     """When it opened the GPU. None: before we looked."""
     end_ns: Time | None = None
     may_be_ours: bool = False
-    """It runs under our kernel, so it may be the process of a `Sighting`."""
+    """It runs under our kernel, so it may be the process of an `OpenDevice`."""
     encloses_us: bool = False
     """It is a whole virtual machine, perhaps the one that we are in."""
 
@@ -43,7 +43,7 @@ class Client(Record, tag="client", frozen=True):
         return self.end_ns is not None
 
 
-class Sighting(Record, tag="sighting", frozen=True):
+class OpenDevice(Record, tag="sighting", frozen=True):
     """A stretch in which a process of ours had the GPU open, or may have. Sent again when it changes."""
 
     pid: int

@@ -42,7 +42,7 @@ AnyRecord = (
     | processes.Openers
     | clients.Metered
     | clients.Client
-    | clients.Sighting
+    | clients.OpenDevice
     | clients.Work
     | clients.RunningTime
     | clients.DisplayList

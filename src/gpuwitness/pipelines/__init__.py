@@ -1,1 +1,1 @@
-"""Joins files to the analysis."""
+"""Joins sources or stored files to the analysis: a package for each use."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.input_files import explained, plain_file
+from gpuwitness.storage.input_files import explained, plain_file
 from gpuwitness.units import FOREVER
 
 MAGIC = b"GWBLOCK1"

@@ -30,7 +30,7 @@ class Identities:
         """
         procfs = self._procfs
         return self.describe(
-            pid for pid in pids if procfs.shares_driver_pids or procfs.has_open(pid, self._device_prefix)
+            pid for pid in pids if procfs.in_host_pid_namespace or procfs.has_open(pid, self._device_prefix)
         )
 
     def openers(self) -> Iterator[Process | Exit | Openers]:

@@ -44,7 +44,7 @@ class Procfs:
         return self._link("self") == str(self._files.own_pid())
 
     @cached_property
-    def shares_driver_pids(self) -> bool:
+    def in_host_pid_namespace(self) -> bool:
         return self.is_ours and self._namespace("self", "pid") == _INITIAL_PID_NAMESPACE
 
     def is_admin(self) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID
 from gpuwitness.report import COPY_ROW
-from gpuwitness.snapshot import GpuLoad, ProcessLoad, Snapshot, identity
+from gpuwitness.report.snapshot import GpuLoad, ProcessLoad, Snapshot, identity
 from gpuwitness.units import SECOND, format_bytes
 from gpuwitness.views.terminal import printable, shorten, table
 from gpuwitness.views.text import UNKNOWN

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from gpuwitness.analysis.usage import Usage
+from gpuwitness.analysis.summary.usage import Usage
 from gpuwitness.report import Report
 from gpuwitness.units import SECOND
 from gpuwitness.views.json import harmless

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from gpuwitness.selftest.cuda import Spinner
+from gpuwitness.doctor.selftest.cuda import Spinner
 from gpuwitness.units import MS
 
 torch.cuda.init()

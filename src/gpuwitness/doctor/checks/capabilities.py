@@ -105,7 +105,7 @@ class _GpuChecks:
             yield message, as_admin if readings.container else fixes.OBSERVE_AS_ROOT
         if readings.platform == "wsl2":
             yield "A process of another distro shows at best under a name of its own choosing.", None
-        elif not self._survey.shares_driver_pids:
+        elif not self._survey.in_host_pid_namespace:
             message = (
                 "Processes outside this PID namespace have no names, and the job's host pids are inferred."
             )
@@ -121,7 +121,7 @@ class _GpuChecks:
                 "process_lists", "census", status, "There are none, so idle contexts go unseen"
             )
         # Under WSL2 the lists come from Windows, so our PID namespace hides nobody.
-        if self._survey.shares_driver_pids or self._readings.platform == "wsl2":
+        if self._survey.in_host_pid_namespace or self._readings.platform == "wsl2":
             return finding("process_lists", "ok", "They show who has a context on the GPU.")
         message = "They may leave out whoever is outside this PID namespace, so --strict cannot be met."
         return finding("process_lists", "limited", message)

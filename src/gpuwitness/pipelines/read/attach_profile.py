@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from gpuwitness.analysis.scene import Scene
-from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.identity.resolver import Resolver
+from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.evidence.activity import Activities, ActivityHorizon, ActivityPause, ActivityRecord
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer
-from gpuwitness.importers.recording import Imported
 from gpuwitness.pipelines.read.parts import Readable
+from gpuwitness.storage.profile import Imported
 from gpuwitness.units import FOREVER
 
 
@@ -48,23 +48,25 @@ def attach(trace: Imported, captures: Mapping[Path, Analysis], attached: dict[Pa
 
 def _place(trace: Imported, capture: Analysis) -> Placed | None:
     """By date and pid. A trace has only CUDA's number for a GPU, so there must be just one."""
-    recording, continuity = trace.recording, capture.continuity
+    recording, coverage_log = trace.recording, capture.coverage_log
     pids = [record.pid for record in recording.preamble if isinstance(record, Process)]
     devices = sum(isinstance(record, Gpu) for record in recording.preamble)
     if recording.origin.format != "kineto" or len(pids) != 1 or devices != 1:
         return None
-    start_ns, end_ns = (t_ns - capture.calendar.unix_ns(0) for t_ns in trace.unix_span_ns)
-    if not (continuity.start_ns or 0) < start_ns <= end_ns < continuity.end_ns:
+    start_ns, end_ns = (t_ns - capture.wall_clock.unix_ns(0) for t_ns in trace.unix_span_ns)
+    if not (coverage_log.start_ns or 0) < start_ns <= end_ns < coverage_log.end_ns:
         return None
-    scenes = [Scene(capture, device) for device in capture.devices.values()]
-    gpus = [scene.uuid for scene in scenes if _ran(scene, pids[0], start_ns, end_ns)]
+    resolvers = [Resolver(capture, device) for device in capture.devices.values()]
+    gpus = [resolver.uuid for resolver in resolvers if _ran(resolver, pids[0], start_ns, end_ns)]
     return Placed(trace, pids[0], gpus[0], start_ns, end_ns) if len(gpus) == 1 else None
 
 
-def _ran(scene: Scene, pid: int, start_ns: int, end_ns: int) -> bool:
-    parties = (party for party in scene.parties if (process := scene.process(party)) and process.pid == pid)
-    ledgers = scene.device.traced, scene.device.sampled
-    spans = (ledger.whole(party) for party in parties for ledger in ledgers)
+def _ran(resolver: Resolver, pid: int, start_ns: int, end_ns: int) -> bool:
+    owners = (
+        owner for owner in resolver.owners if (process := resolver.process(owner)) and process.pid == pid
+    )
+    occupancies = resolver.device.traced, resolver.device.sampled
+    spans = (occupancy.whole(owner) for owner in owners for occupancy in occupancies)
     return any(span and span.start_ns <= end_ns and span.end_ns >= start_ns for span in spans)
 
 

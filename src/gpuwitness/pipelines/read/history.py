@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from gpuwitness.analysis.reasons import reason
-from gpuwitness.analysis.session import Analysis
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.history.reader import ContiguousPart, History
 from gpuwitness.pipelines.read.parts import Analysed, analyse_part
 from gpuwitness.pipelines.read.period import Extent, Moment, in_words, place
 from gpuwitness.report import CoverageGap, Period
+from gpuwitness.storage.history.reader import ContiguousPart, History
 from gpuwitness.units import MS, SECOND
 
 _DAY_NS = 86400 * SECOND
@@ -86,7 +86,7 @@ def _length_in(period: Period, part: ContiguousPart) -> int:
 
 def _time_read(part: ContiguousPart, analysis: Analysis, from_ns: int) -> Period:
     """Less than the part's ends promise, if a file at one of them is damaged or has just been removed."""
-    (first_ns, last_ns), stream, unix_ns = part.span_ns(), analysis.continuity, analysis.calendar.unix_ns
+    (first_ns, last_ns), stream, unix_ns = part.span_ns(), analysis.coverage_log, analysis.wall_clock.unix_ns
     if stream.start_ns is None:
         return Period(from_ns, from_ns)
     return Period(

@@ -6,19 +6,19 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from pathlib import Path
 
-from gpuwitness.analysis.reasons import reason
-from gpuwitness.analysis.session import Analysis
-from gpuwitness.capture.reader import CaptureReader
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.history.reader import History, is_history
-from gpuwitness.importers import formats
-from gpuwitness.importers.recording import Imported
-from gpuwitness.input_files import STDIN, OtherFormat, explained, regular_file
 from gpuwitness.pipelines.read.attach_profile import ProfiledCapture
 from gpuwitness.pipelines.read.history import analyse_history
 from gpuwitness.pipelines.read.parts import Analysed, analyse_part
 from gpuwitness.pipelines.read.period import Moment
 from gpuwitness.report import Reason
+from gpuwitness.storage import formats
+from gpuwitness.storage.capture.reader import CaptureReader
+from gpuwitness.storage.history.reader import History, is_history
+from gpuwitness.storage.input_files import STDIN, OtherFormat, explained, regular_file
+from gpuwitness.storage.profile import Imported
 
 Source = History | CaptureReader | Imported
 Progress = Callable[[Path, float | None], None]

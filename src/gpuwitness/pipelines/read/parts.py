@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from gpuwitness.analysis.reasons import reason
-from gpuwitness.analysis.session import Analysis, step_for
-from gpuwitness.analysis.totals import Totals
+from gpuwitness.analysis.measure.analysis import Analysis, step_for
+from gpuwitness.analysis.measure.totals import Totals
+from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.errors import CaptureError, GpuwitnessError
 from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Host, HostClock

@@ -3,23 +3,21 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from gpuwitness.analysis.lanes import Lanes
-from gpuwitness.analysis.merging import merge
-from gpuwitness.analysis.reasons import reason
-from gpuwitness.analysis.reporting import build_report
-from gpuwitness.analysis.session import Analysis
-from gpuwitness.analysis.succession import join
-from gpuwitness.capture.reader import CaptureReader
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.summary.bars import Lanes, join_timelines
+from gpuwitness.analysis.summary.build import build_report
+from gpuwitness.analysis.summary.combine import join, merge
+from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.evidence.job import Rules
 from gpuwitness.evidence.origin import Origin
-from gpuwitness.history.lanes import join_timelines
-from gpuwitness.importers.recording import Imported
 from gpuwitness.pipelines.read.attach_profile import Placed, ProfiledCapture, attach
 from gpuwitness.pipelines.read.inputs import Progress, Source, inputs_of, name_of
 from gpuwitness.pipelines.read.parts import Analysed
 from gpuwitness.pipelines.read.period import Moment, in_words
 from gpuwitness.report import CoverageGap, FileReport, Period, Reason, Report
-from gpuwitness.report.lanes import Timeline
+from gpuwitness.report.bars import Timeline
+from gpuwitness.storage.capture.reader import CaptureReader
+from gpuwitness.storage.profile import Imported
 from gpuwitness.units import format_duration
 
 

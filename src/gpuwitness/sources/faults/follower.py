@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryCounters, MemoryCoverage, MemoryGap, MemoryRecord
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.sources.faults import events, refusals, uvm
-from gpuwitness.sources.faults.loans import Borrower
+from gpuwitness.sources.faults.descriptors import FdClient
 from gpuwitness.sources.faults.members import Members
 from gpuwitness.sources.system import Clock, Devices
 from gpuwitness.units import SECOND
@@ -43,9 +43,9 @@ class _Space:
 
 class Follower:
     def __init__(
-        self, borrower: Borrower, members: Members, devices: Devices, layout: uvm.Layout, entries: int
+        self, fd_client: FdClient, members: Members, devices: Devices, layout: uvm.Layout, entries: int
     ) -> None:
-        self._borrower, self._members, self._clock = borrower, members, Clock()
+        self._fd_client, self._members, self._clock = fd_client, members, Clock()
         self._devices, self._layout, self._entries = devices, layout, entries
         self._spaces: list[_Space] = []
         self._inherited: dict[tuple[int, int], _Space] = {}
@@ -56,11 +56,11 @@ class Follower:
 
     def step(self, drain: bool = True) -> Iterator[MemoryRecord]:
         """Without `drain`, events stay in the driver's queues, which count what does not fit."""
-        for news in self._borrower.news():
+        for news in self._fd_client.news():
             self._members.extend(news)
         for space in list(self._spaces):
             try:
-                if not self._borrower.is_same(space.fd, space.pid, space.number):
+                if not self._fd_client.is_same(space.fd, space.pid, space.number):
                     yield from self._release(space)
                 elif drain:
                     yield from self._read(space)
@@ -113,12 +113,12 @@ class Follower:
         """A forked child has its parent's descriptor, and a second tracker would count everything twice."""
         if earlier and earlier not in self._spaces:
             return earlier
-        return next((space for space in self._spaces if self._borrower.is_same(space.fd, pid, number)), None)
+        return next((space for space in self._spaces if self._fd_client.is_same(space.fd, pid, number)), None)
 
     def _attach(self, key: ProcessKey, number: int) -> Iterator[MemoryRecord]:
         pid = key[0]
         with ExitStack() as stack:
-            stack.callback(os.close, fd := self._borrower.borrow(pid, number))
+            stack.callback(os.close, fd := self._fd_client.borrow(pid, number))
             try:
                 tracker = uvm.Tracker(self._devices, self._layout, fd, self._entries)
             except uvm.NotAnAddressSpace:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from gpuwitness.evidence.job import JobScope
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.sources.faults import UVM_DEVICE
-from gpuwitness.sources.faults.loans import Membership
+from gpuwitness.sources.faults.descriptors import Membership
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
 from gpuwitness.units import SECOND

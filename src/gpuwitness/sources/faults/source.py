@@ -9,8 +9,8 @@ import msgspec
 
 from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryCoverage, MemoryRecord
 from gpuwitness.sources.faults import Mode, refusals, uvm
+from gpuwitness.sources.faults.descriptors import FdClient
 from gpuwitness.sources.faults.follower import Follower
-from gpuwitness.sources.faults.loans import Borrower
 from gpuwitness.sources.faults.members import Members
 from gpuwitness.sources.nvidia.trace import driver_version
 from gpuwitness.sources.procfs import Procfs
@@ -29,14 +29,14 @@ class FaultSource:
     def __init__(
         self,
         mode: Mode,
-        lender: int,
+        fd_server: int,
         entries: int = uvm.DEFAULT_ENTRIES,
         devices: Devices | None = None,
         files: Files | None = None,
     ) -> None:
         self._entries = 0 if mode == "count" else entries
         self._devices, self._files = devices or Devices(), files or Files()
-        self._borrower, self._members = Borrower(lender), Members(self._files, Clock())
+        self._fd_client, self._members = FdClient(fd_server), Members(self._files, Clock())
         self._records: deque[MemoryRecord] = deque()
         self._stop = threading.Event()
         self._outcome: Future[None] | None = None
@@ -48,7 +48,7 @@ class FaultSource:
         elif not Procfs(self._files).is_ours:
             yield refusals.everyone("/proc is that of another PID namespace", "Mount this namespace's /proc.")
         else:
-            follower = Follower(self._borrower, self._members, self._devices, layout, self._entries)
+            follower = Follower(self._fd_client, self._members, self._devices, layout, self._entries)
             self._outcome = Future()
             threading.Thread(target=self._follow, args=(follower, self._outcome), daemon=True).start()
             yield MemoryCoverage(MEMORY_KINDS, counters_only=not self._entries)

@@ -97,5 +97,5 @@ class Memory:
 
     def _openers(self) -> tuple[Holder, ...]:
         procfs = self._procfs
-        pids = sorted(procfs.pids()) if procfs.shares_driver_pids else []
+        pids = sorted(procfs.pids()) if procfs.in_host_pid_namespace else []
         return tuple(Holder(pid, (), None) for pid in pids if procfs.has_open(pid, NVMAP_NODE))

@@ -65,7 +65,7 @@ class TraceSource:
         if self._refusal:
             records = [self._refusal, *self._memory.poll(final=False)]
         yield from self._identify(records)
-        if not self._procfs.shares_driver_pids:
+        if not self._procfs.in_host_pid_namespace:
             yield refusals.namespace()
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
@@ -128,7 +128,7 @@ class TraceSource:
     def _identify(self, records: list[AnyRecord]) -> Iterator[AnyRecord]:
         """In a PID namespace the driver's pids are not ours, and only the trace may be kept."""
         pids = {pid for record in records for pid in _pids_in(record)} - {KERNEL_PID}
-        if self._procfs.shares_driver_pids:
+        if self._procfs.in_host_pid_namespace:
             yield from self._identities.describe(sorted(pids))
             yield from records
             return

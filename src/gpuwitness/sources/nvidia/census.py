@@ -158,13 +158,13 @@ class NvmlSource:
 
     def _used(self, gpu: _ListedGpu) -> tuple[int, ...]:
         """It shows holders outside our PID namespace, and the allocations of a neighbour."""
-        if gpu.is_unshared and self._procfs.shares_driver_pids:
+        if gpu.is_unshared and self._procfs.in_host_pid_namespace:
             return ()
         return (_optional(self._nvml.memory_bytes, gpu.index) or ())[:1]
 
     def _note_sharing(self, gpu: _ListedGpu, holders: tuple[Holder, ...], is_first: bool) -> None:
         count = len(holders)
-        if not self._procfs.shares_driver_pids:
+        if not self._procfs.in_host_pid_namespace:
             count += not gpu.used_bytes or unlisted_bytes(gpu.used_bytes[-1], holders) > 0
         was_unshared, gpu.is_unshared = gpu.is_unshared, count == 0 or (count == 1 and gpu.is_unshared)
         if gpu.is_unshared and not was_unshared:

@@ -155,7 +155,7 @@ class TraceSource:
 
     def _introduce(self, gpu: _TracedGpu, contexts: set[tuple[int, int]]) -> Iterator[AnyRecord]:
         """Any record may be of a new process: the driver reuses a context's number along with its pid."""
-        if self._procfs.shares_driver_pids:
+        if self._procfs.in_host_pid_namespace:
             yield from self._identities.describe(sorted({pid for pid, _ in contexts} - _NO_PROCESS))
             return
         # A host pid is never looked up in a namespace's /proc, and a search of that costs more.

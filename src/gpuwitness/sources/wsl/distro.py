@@ -9,8 +9,7 @@ from gpuwitness.sources.identities import Identities
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
 from gpuwitness.sources.wsl import DEVICE
-from gpuwitness.sources.wsl.heirs import Heirs
-from gpuwitness.sources.wsl.sightings import Glimpse, Lookout
+from gpuwitness.sources.wsl.open_devices import InheritedFds, OpenDeviceTracker, Opener
 from gpuwitness.units import MS, SECOND
 
 _LATE_NS = 500 * MS
@@ -28,8 +27,8 @@ class DistroSource:
         self._procfs = Procfs(self._files, self._clock)
         self._identities = Identities(self._procfs, self._clock, DEVICE)
         self._elders: set[int] = set()
-        self._old, self._young = Lookout(), Lookout(self._clock.now_ns())
-        self._heirs = Heirs(self._procfs, self._files)
+        self._old, self._young = OpenDeviceTracker(), OpenDeviceTracker(self._clock.now_ns())
+        self._inherited = InheritedFds(self._procfs, self._files)
         self._swept_ns = self._polled_ns = 0
 
     def open(self) -> Iterator[AnyRecord]:
@@ -43,7 +42,7 @@ class DistroSource:
         sweep = final or t_ns - self._swept_ns >= SECOND or not self._elders <= pids
         self._elders &= pids
         self._polled_ns = t_ns
-        young = self._heirs.with_forebears(self._glimpse(self._young, pids - self._elders, sweep))
+        young = self._inherited.with_forebears(self._glimpse(self._young, pids - self._elders, sweep))
         yield from self._report(self._young, t_ns, young)
         if sweep:
             self._swept_ns = self._clock.now_ns()
@@ -53,20 +52,22 @@ class DistroSource:
     def close(self) -> None:
         """Nothing is held open."""
 
-    def _glimpse(self, lookout: Lookout, pids: set[int], sweep: bool) -> dict[Hashable, Glimpse]:
-        seen = dict[Hashable, Glimpse]()
+    def _glimpse(self, lookout: OpenDeviceTracker, pids: set[int], sweep: bool) -> dict[Hashable, Opener]:
+        seen = dict[Hashable, Opener]()
         for pid in sorted(pids):
             holds = self._procfs.has_open(pid, DEVICE)
             if (holds or (holds is None and self._is_running(pid))) and (stat := self._procfs.stat(pid)):
                 key = pid, stat.start_ticks
                 threads = self._thread_names(pid) if sweep or (key, holds) not in lookout else set()
-                seen[key, holds] = Glimpse(pid, frozenset({stat.name, *threads}), bool(holds), key)
+                seen[key, holds] = Opener(pid, frozenset({stat.name, *threads}), bool(holds), key)
         return seen
 
-    def _report(self, lookout: Lookout, before_ns: int, seen: dict[Hashable, Glimpse]) -> Iterator[AnyRecord]:
-        sightings = list(lookout.look(before_ns, self._clock.now_ns(), seen))
-        yield from self._identities.describe(each.pid for each in sightings if each.gone_ns is None)
-        yield from sightings
+    def _report(
+        self, lookout: OpenDeviceTracker, before_ns: int, seen: dict[Hashable, Opener]
+    ) -> Iterator[AnyRecord]:
+        open_devices = list(lookout.look(before_ns, self._clock.now_ns(), seen))
+        yield from self._identities.describe(each.pid for each in open_devices if each.gone_ns is None)
+        yield from open_devices
 
     def _is_running(self, pid: int) -> bool:
         """A zombie's files are closed to us too. It has no command line."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.system import Clock
 from gpuwitness.sources.wsl.interop import Interop
-from gpuwitness.sources.wsl.sightings import Glimpse, Lookout
+from gpuwitness.sources.wsl.open_devices import OpenDeviceTracker, Opener
 from gpuwitness.units import MS, SECOND
 
 _ID = re.compile(r"^[0-9a-f]{64}", re.M)
@@ -25,7 +25,7 @@ class DockerSource:
     ) -> None:
         self.period_ns = period_ns
         self._interop, self._clock = interop or Interop(), clock or Clock()
-        self._lookouts: dict[str, Lookout] = {}
+        self._lookouts: dict[str, OpenDeviceTracker] = {}
         """The one that has waited longest for a look comes first."""
         self._listed_ns: int | None = None
 
@@ -35,7 +35,7 @@ class DockerSource:
         )
         t_ns = self._clock.now_ns()
         if "Docker Desktop" in (system or "") and (running := self._running()) is not None:
-            self._lookouts, self._listed_ns = {container: Lookout() for container in running}, t_ns
+            self._lookouts, self._listed_ns = {container: OpenDeviceTracker() for container in running}, t_ns
         return iter(())
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
@@ -46,7 +46,7 @@ class DockerSource:
         for container in [container for container in lookouts if container not in running]:
             yield from lookouts.pop(container).look(t_ns, self._clock.now_ns(), {})
         for container in self._due(running, final):
-            lookouts[container] = lookouts.pop(container, Lookout(self._listed_ns))
+            lookouts[container] = lookouts.pop(container, OpenDeviceTracker(self._listed_ns))
             yield from self._top(container, lookouts[container])
         self._listed_ns = t_ns
 
@@ -64,11 +64,11 @@ class DockerSource:
         ids = self._interop.ask("docker", "ps", "--quiet", "--no-trunc", timeout_ns=_PATIENCE_NS)
         return None if ids is None else _ID.findall(ids)
 
-    def _top(self, container: str, lookout: Lookout) -> Iterator[AnyRecord]:
+    def _top(self, container: str, lookout: OpenDeviceTracker) -> Iterator[AnyRecord]:
         before_ns = self._clock.now_ns()
         if table := self._interop.ask("docker", "top", container, "-eo", "pid,comm", timeout_ns=_PATIENCE_NS):
             seen = {
-                pid: Glimpse(int(pid), frozenset({name}), container=container)
+                pid: Opener(int(pid), frozenset({name}), container=container)
                 for pid, name in _ROW.findall(table)
             }
             yield from lookout.look(before_ns, self._clock.now_ns(), seen)

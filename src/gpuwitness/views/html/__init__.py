@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from gpuwitness import __version__
 from gpuwitness.report import Report
-from gpuwitness.report.lanes import Timeline
+from gpuwitness.report.bars import Timeline
 from gpuwitness.units import SECOND, format_bytes, format_duration
 from gpuwitness.views import activity, text
 from gpuwitness.views.html import charts, plot

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuwitness.analysis.lanes import condense
+from gpuwitness.analysis.summary.bars import condense
 from gpuwitness.report import GpuReport, Period, ProcessReport, Report
-from gpuwitness.report.lanes import Bars, Lane, Timeline
+from gpuwitness.report.bars import Bars, Lane, Timeline
 from gpuwitness.units import MS, SECOND, plural
 from gpuwitness.views import text
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from gpuwitness.timeline.events import FIELDS, Events, Value
+from gpuwitness.pipelines.timeline.events import FIELDS, Events, Value
 from gpuwitness.views.terminal import printable
 
 

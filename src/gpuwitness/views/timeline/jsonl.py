@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from gpuwitness.timeline.events import Events
+from gpuwitness.pipelines.timeline.events import Events
 from gpuwitness.views.json import harmless
 
 

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
 
-from gpuwitness.analysis.stays import Ints
-from gpuwitness.timeline.events import COUNTERS, INSTANTS, Events, Kind, Lane, Value
+from gpuwitness.intervals import Ints
+from gpuwitness.pipelines.timeline.events import COUNTERS, INSTANTS, Events, Kind, Lane, Value
 from gpuwitness.units import FOREVER
 
 _Event = protos.TrackEvent

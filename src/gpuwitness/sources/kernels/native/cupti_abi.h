@@ -1,6 +1,6 @@
 /* The little of CUPTI's interface that we use, so that building needs no CUDA toolkit.
  * Each release appends to these records, and their beginnings are the same from CUDA 11 to 13.
- * tools/cupti_abi.c holds them against NVIDIA's headers. */
+ * fakes/cupti_abi.c holds them against NVIDIA's headers. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

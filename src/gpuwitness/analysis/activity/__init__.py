@@ -1,1 +1,0 @@
-"""Kernels, graphs, copies and memsets: `workloads` lays them over the stays, and `summary` reports."""

@@ -1,0 +1,137 @@
+"""In a PID namespace, joins the trace's host pids to our own processes, by count and time.
+
+Creating a context always shows in the trace, within half a second of the process's first listing. So where
+as many pids are new in the trace as processes are new in the census, they are the same processes.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from gpuwitness.analysis.measure.device import Device
+from gpuwitness.analysis.measure.occupancy import Span
+from gpuwitness.analysis.measure.process_list import LISTED_LATE_NS, ContextLifetime
+from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, Owner, ProcessTable
+from gpuwitness.evidence.engine import Tag
+from gpuwitness.units import FOREVER, MS
+
+WITHIN_NS = 500 * MS
+CREATION_NS = MS // 2
+"""Creating a context takes milliseconds on the engine, so a briefer visitor has not done that."""
+
+_Candidates = dict[Owner, list[Owner]]
+"""For each listed process, the traced pids that could be it."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Pids and processes that appeared together."""
+
+    traced: frozenset[Owner]
+    listed: frozenset[Owner]
+    is_one_to_one: bool
+    """They can be paired off, although we may not know who is who."""
+
+
+@dataclass
+class Matches:
+    groups: dict[Owner, Group] = field(default_factory=dict)
+    """By each of its members, traced or listed."""
+
+    def alias(self, owner: Owner) -> Owner:
+        """The listed process that a traced owner is proven to be, else the owner itself."""
+        group = self.groups.get(owner)
+        return next(iter(group.listed)) if group and group.is_one_to_one and len(group.listed) == 1 else owner
+
+
+def match(device: Device, process_table: ProcessTable, allow: Collection[str] = ()) -> Matches:
+    """A host pid in `allow` is a neighbour by the user's word, and so no candidate."""
+    matches = Matches()
+    if not process_table.in_host_pid_namespace:
+        for group in _groups(*_candidates(device, process_table, allow)):
+            matches.groups |= dict.fromkeys(group.traced | group.listed, group)
+    return matches
+
+
+def _candidates(
+    device: Device, process_table: ProcessTable, allow: Collection[str]
+) -> tuple[_Candidates, _Candidates]:
+    """Those that cannot be ruled out, and those of them that fit well enough to be proof."""
+    pids = [owner for owner in device.traced.spans if not owner.process and owner not in NOT_PROCESSES]
+    pids = [owner for owner in pids if str(owner.driver_pid) not in allow]
+    spans = {owner: span for owner in pids if (span := device.traced.whole(owner))}
+    pids = sorted(spans, key=lambda owner: spans[owner].start_ns)
+    starts = [spans[owner].start_ns for owner in pids]
+    last = device.decoder.last
+    resident = device.stay_owners.of(last.context, last.t_ns) if last and last.tag == Tag.START else None
+    possible, fitting = {}, {}
+    for owner, lifetime, born_ns in _newcomers(device, process_table):
+        earliest_ns = max(min(lifetime.first_ns - WITHIN_NS, lifetime.absent_ns - LISTED_LATE_NS), born_ns)
+        near = pids[bisect_left(starts, earliest_ns) : bisect_right(starts, lifetime.first_ns + WITHIN_NS)]
+        near = [pid for pid in near if _could_be(spans[pid], lifetime)]
+        # Whoever is still on the engine has not gone. If nobody else is near, the trace may have stalled.
+        left = [pid for pid in near if pid != resident or lifetime.gone_ns is None] or near
+        fitting[owner] = [pid for pid in left if _fits(spans[pid], lifetime)]
+        possible[owner] = fitting[owner] or left
+    return possible, fitting
+
+
+def _newcomers(device: Device, process_table: ProcessTable) -> Iterator[tuple[Owner, ContextLifetime, int]]:
+    """Those whom we saw create a context that the trace names, and when they were born."""
+    for owner, lifetime in device.process_list.lifetimes.items():
+        process = process_table.process(owner)
+        if not process or lifetime.preexisting or "mps" in lifetime.kinds:  # an MPS client creates none
+            continue
+        if not device.hides_other_users or (process_table.host and process.uid == process_table.host.uid):
+            yield owner, lifetime, process.start_ns
+
+
+def _could_be(span: Span, lifetime: ContextLifetime) -> bool:
+    """It was neither done before the process came, nor at work long after it went."""
+    gone_ns = FOREVER if lifetime.gone_ns is None else lifetime.gone_ns + WITHIN_NS
+    return span.end_ns >= lifetime.absent_ns - LISTED_LATE_NS and span.last_start_ns <= gone_ns
+
+
+def _fits(span: Span, lifetime: ContextLifetime) -> bool:
+    """A process that is killed early has no pid in the trace, and must not be given a visitor's."""
+    gone_ns = FOREVER if lifetime.gone_ns is None else lifetime.gone_ns
+    return span.held_ns >= CREATION_NS and span.start_ns <= gone_ns and span.end_ns <= gone_ns + WITHIN_NS
+
+
+def _groups(candidates: _Candidates, fitting: _Candidates) -> Iterator[Group]:
+    """Processes that compete for a pid belong together."""
+    claimants: _Candidates = {}
+    for process, pids in candidates.items():
+        for pid in pids:
+            claimants.setdefault(pid, []).append(process)
+    unplaced = {process: None for process, pids in candidates.items() if pids}
+    while unplaced:
+        listed = [unplaced.popitem()[0]]
+        for process in listed:  # it grows as we go
+            for rival in (rival for pid in candidates[process] for rival in claimants[pid]):
+                if rival in unplaced:
+                    del unplaced[rival]
+                    listed.append(rival)
+        traced = frozenset(pid for process in listed for pid in candidates[process])
+        is_one_to_one = len(traced) == len(listed) and _can_pair_off([fitting[process] for process in listed])
+        yield Group(traced, frozenset(listed), is_one_to_one)
+
+
+def _can_pair_off(wishes: list[list[Owner]]) -> bool:
+    """Gives each process a pid of its own, moving earlier ones aside along a chain where it must."""
+    owners: dict[Owner, int] = {}
+    for newcomer in range(len(wishes)):
+        came_from: dict[Owner, Owner | None] = dict.fromkeys(wishes[newcomer])
+        queue = list(came_from)
+        for pid in queue:  # it grows as we go
+            if pid not in owners:
+                break
+            further = [other for other in wishes[owners[pid]] if other not in came_from]
+            came_from |= dict.fromkeys(further, pid)
+            queue += further
+        else:
+            return False
+        while (previous := came_from[pid]) is not None:
+            owners[pid], pid = owners[previous], previous
+        owners[pid] = newcomer
+    return True

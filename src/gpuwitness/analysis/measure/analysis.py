@@ -1,0 +1,189 @@
+"""The one analysis behind every command. Live and replayed frames take the same path through it."""
+
+from collections.abc import Callable, Iterable
+
+from gpuwitness.analysis.identity.by_count import match
+from gpuwitness.analysis.measure.clocks import WallClock
+from gpuwitness.analysis.measure.copies.threads import Sleep
+from gpuwitness.analysis.measure.coverage import CoverageLog
+from gpuwitness.analysis.measure.device import Device
+from gpuwitness.analysis.measure.kernels.buffer import KernelBuffer
+from gpuwitness.analysis.measure.packet_device import PacketDevice
+from gpuwitness.analysis.measure.process_table import Clients, ProcessTable
+from gpuwitness.analysis.measure.totals import Step, Totals
+from gpuwitness.analysis.measure.unified_memory.totals import MemoryTotals
+from gpuwitness.evidence.activity import ActivityRecord
+from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice, RunningTime, Work
+from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
+from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
+from gpuwitness.evidence.job import Job, JobEnd, JobScope
+from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome
+from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork, ThreadActivity
+from gpuwitness.evidence.processes import Census, Exit, Openers, Process
+from gpuwitness.evidence.stream import AnyRecord, Frame
+from gpuwitness.units import SECOND
+
+_JOBLESS_NS = 300 * SECOND
+"""A job starts long before this, if there is one."""
+
+
+def step_for(length_ns: int) -> int:
+    """A step costs about the same whatever its length, so a longer capture gets longer ones."""
+    return (1 if length_ns < 120 * SECOND else 5 if length_ns < 600 * SECOND else 10) * SECOND
+
+
+class Analysis:
+    """Feed it frames, call `finish`, and give it to `reporting.build_report`.
+
+    Each settled `Step` is added to `totals` and passed to the `listeners`. Unless `step_ns` fixes it, its
+    length follows that of the stream so far.
+    """
+
+    def __init__(self, totals: Totals | None = None, step_ns: int | None = None) -> None:
+        self.totals = totals or Totals()
+        self.listeners: list[Callable[[Step], None]] = []
+        self.record_listeners: list[Callable[[AnyRecord, Frame], None]] = []
+        """Get each record once, after the analysis has taken it in."""
+        self.process_table = ProcessTable()
+        self.kernels = KernelBuffer(self.process_table)
+        self.clients = Clients()
+        self.sleep = Sleep()
+        self.wall_clock = WallClock()
+        self.coverage_log = CoverageLog()
+        self.devices: dict[str, Device] = {}
+        self.memory = MemoryTotals(self.totals)
+        self.selftests: dict[str, SelftestOutcome] = {}
+        self.job: Job | None = None
+        self.job_scopes: list[JobScope] = []
+        self.job_end: JobEnd | None = None
+        self.finished = False
+        self._fixed_step_ns, self._condensed_ns = step_ns, 0
+
+    @classmethod
+    def of(
+        cls,
+        frames: Iterable[Frame],
+        totals: Totals | None = None,
+        follow: Callable[["Analysis"], None] | None = None,
+    ) -> "Analysis":
+        """`follow` may add listeners before the first frame."""
+        analysis = cls(totals)
+        if follow:
+            follow(analysis)
+        for frame in frames:
+            analysis.feed(frame)
+        analysis.finish()
+        return analysis
+
+    def feed(self, frame: Frame) -> None:
+        if not self.coverage_log.accept(frame):
+            return
+        for record in frame.records:
+            self._add(record, frame)
+            if isinstance(record, ActivityRecord):
+                self.kernels.add(record, frame, self.totals)
+            for listener in self.record_listeners:
+                listener(record, frame)
+        step_ns = self._step_ns
+        for device in self.devices.values():
+            if frame.t_ns > device.settled_ns + step_ns:
+                self._publish(device.settle(self.coverage_log.watermark_ns, step_ns))
+        self.kernels.settle(frame, self.devices)
+        if (
+            not self.job
+            and frame.t_ns - (self._condensed_ns or self.coverage_log.start_ns or 0) > _JOBLESS_NS
+        ):
+            self._condensed_ns = frame.t_ns
+            for device in self.devices.values():
+                device.condense()
+
+    def finish(self) -> None:
+        """Settles what is left. No frame may follow."""
+        self.finished = True
+        for device in self.devices.values():
+            self._publish(device.finish(self.coverage_log.end_ns, self._step_ns))
+        self.kernels.finish(self.devices)
+
+    def forget(self, before_ns: int) -> None:
+        """For monitors that run for days: drops processes and gaps that ended before then. Not with a job."""
+        assert self.job is None
+        self.coverage_log.forget(before_ns)
+        for device in self.devices.values():
+            device.forget(before_ns, match(device, self.process_table).groups)
+        holders = {owner for device in self.devices.values() for owner in device.process_list.lifetimes}
+        self.process_table.forget(before_ns, holders)
+        self.clients.forget(before_ns, holders)
+        self.sleep.forget(before_ns)
+
+    @property
+    def _step_ns(self) -> int:
+        return self._fixed_step_ns or step_for(self.coverage_log.end_ns - (self.coverage_log.start_ns or 0))
+
+    def _add(self, record: AnyRecord, frame: Frame) -> None:
+        self.memory.add(record, frame.source)
+        match record:
+            case (
+                Switches()
+                | LoadSamples()
+                | Census()
+                | ClockPair()
+                | Gauges()
+                | DeviceCounters()
+                | EngineWork()
+            ):
+                self._device(record.gpu).add(record, frame.t_ns)
+            case Gpu():
+                self._device(record.uuid).add(record, frame.t_ns)
+            case Process() | Exit() | Openers():
+                self.process_table.add(record)
+            case ThreadActivity():
+                self.sleep.add(record)
+            case Client() | OpenDevice() | DisplayList() | Caveat():
+                self.clients.add(record)
+            case Metered() if record.gpu not in self.devices:
+                start_ns = self.coverage_log.end_ns
+                self.devices[record.gpu] = PacketDevice(
+                    record.gpu, start_ns, self.process_table, self.coverage_log, self.sleep
+                )
+            case Work() | RunningTime() if isinstance(metered := self.devices.get(record.gpu), PacketDevice):
+                metered.add_time(record)
+            case HostClock():
+                if jump := self.wall_clock.add(record):
+                    self.coverage_log.gaps.append(jump)
+            case Gap():
+                self.coverage_log.gaps.append(record)
+            case Coverage() | Unavailable() | SourceFailed():
+                self.coverage_log.add(record, frame)
+                if isinstance(record, Coverage) and record.kind == "trace":
+                    self._device(record.gpu).start_trace(self.coverage_log.intervals(record.gpu, "trace")[-1])
+            case Host():
+                self.process_table.host = record
+            case SelftestOutcome():
+                self.selftests[record.gpu] = record
+                if record.gpu in self.devices:
+                    self.devices[record.gpu].selftest = record
+            case Job():
+                self.job = record
+                for device in self.devices.values():
+                    device.start_job(record.t_ns)
+            case JobScope():
+                self.job_scopes.append(record)
+            case JobEnd():
+                self.job_end = record
+                for device in self.devices.values():
+                    device.mark(record.t_ns)
+
+    def _device(self, uuid: str) -> Device:
+        if uuid not in self.devices:
+            self.devices[uuid] = Device(
+                uuid, self.coverage_log.end_ns, self.process_table, self.coverage_log, self.sleep
+            )
+            self.devices[uuid].selftest = self.selftests.get(uuid)
+        return self.devices[uuid]
+
+    def _publish(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.totals.add(step)
+            self.kernels.add_step(step)
+            for listener in self.listeners:
+                listener(step)

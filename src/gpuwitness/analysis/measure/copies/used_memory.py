@@ -1,0 +1,98 @@
+"""What one GPU's used memory shows: holders that the lists leave out, and who allocates and frees."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
+
+from gpuwitness.analysis.measure.process_table import Owner
+from gpuwitness.analysis.measure.series import Series
+from gpuwitness.evidence.processes import Holder, unlisted_bytes
+from gpuwitness.intervals import Interval
+from gpuwitness.units import FOREVER, MS
+
+_LARGE_BYTES = 48 << 20
+"""More than a process takes before it is listed (27 MiB), and less than any CUDA context."""
+_LISTS_LAG_NS = 300 * MS
+"""Used memory and the lists may show one change this far apart."""
+
+
+class _Unlisted(IntEnum):
+    """How much of the used memory the lists leave unexplained."""
+
+    NONE = 0
+    LITTLE = 1
+    MUCH = 2
+
+
+class UsedMemory:
+    """Follows the device's used memory beside that of each listed process."""
+
+    def __init__(self) -> None:
+        self.changes: dict[Owner, Series[float]] = defaultdict(Series)
+        """The large changes in a process's memory while it stayed listed."""
+        self.freed_ns = -FOREVER
+        """When memory was last seen freed although nobody had left."""
+        self._listed_changes, self._used_changes = Series[float](), Series[float]()
+        self._unlisted: list[tuple[int, _Unlisted]] = []
+        self._listed: Mapping[Owner, Holder] = {}
+        self._used_bytes: int | None = None
+        self._left_ns = -FOREVER
+
+    def add_lists(self, listed: Mapping[Owner, Holder], polls: Interval) -> None:
+        before, self._listed = self._listed, listed
+        if before.keys() - listed.keys():
+            self._left_ns = polls.end_ns
+        for owner in before.keys() | listed.keys():
+            old, new = (lists[owner].memory_bytes or 0 if owner in lists else 0 for lists in (before, listed))
+            if abs(new - old) >= _LARGE_BYTES:
+                self._listed_changes.add(polls, abs(new - old))
+                if owner in before and owner in listed:
+                    self.changes[owner].add(polls, abs(new - old))
+                    self.freed_ns = polls.end_ns if new < old else self.freed_ns
+
+    def add_used(self, readings: Sequence[int], polls: Interval) -> None:
+        """They were taken around the latest lists."""
+        for used_bytes in readings:
+            if self._used_bytes is not None and abs(change := used_bytes - self._used_bytes) >= _LARGE_BYTES:
+                self._used_changes.add(polls, abs(change))
+                if change < 0 and polls.end_ns > self._left_ns + _LISTS_LAG_NS:
+                    self.freed_ns = polls.end_ns
+            self._used_bytes = used_bytes
+        self._note_unlisted(max(readings), polls.end_ns)
+
+    def add_gauge(self, used_bytes: int, t_ns: int) -> None:
+        """The only reading in a capture whose lists come without one."""
+        if self._used_bytes is None:
+            self._note_unlisted(used_bytes, t_ns)
+
+    def _note_unlisted(self, used_bytes: int, t_ns: int) -> None:
+        size = unlisted_bytes(used_bytes, list(self._listed.values()))
+        level = _Unlisted((size > 0) + (size >= _LARGE_BYTES))
+        if not self._unlisted or self._unlisted[-1][1] != level:
+            self._unlisted.append((t_ns, level))
+
+    def has_unlisted_holder(self, t_ns: int) -> bool | None:
+        """At that time. A little memory that was not always there is a process that is about to be listed."""
+        levels = [level for since_ns, level in self._unlisted if since_ns <= t_ns]
+        return (levels[-1] == _Unlisted.MUCH or min(levels) == _Unlisted.LITTLE) if levels else None
+
+    def is_all_listed(self, period: Interval) -> bool:
+        """Whether the lists explained the used memory throughout."""
+        before = [level for since_ns, level in self._unlisted if since_ns <= period.start_ns][-1:]
+        later = [level for since_ns, level in self._unlisted if period.start_ns < since_ns <= period.end_ns]
+        return bool(before) and not any(before + later)
+
+    def unexplained_changes(self, period: Interval) -> Iterator[Interval]:
+        """When the used memory changed, and the lists show no like change at about that time."""
+        around = Interval(period.start_ns - _LISTS_LAG_NS, period.end_ns + _LISTS_LAG_NS)
+        listed = self._listed_changes.touching(around)
+        for polls, size in self._used_changes.touching(period):
+            near = Interval(polls.start_ns - _LISTS_LAG_NS, polls.end_ns + _LISTS_LAG_NS)
+            if sum(amount for when, amount in listed if when.touches(near)) < size - _LARGE_BYTES:
+                yield polls
+
+    def forget(self, before_ns: int) -> None:
+        self.changes.clear()
+        self._listed_changes.forget(before_ns)
+        self._used_changes.forget(before_ns)
+        del self._unlisted[: max(0, sum(since_ns < before_ns for since_ns, _ in self._unlisted) - 1)]

@@ -1,0 +1,1 @@
+"""Kernels, graphs, copies and memsets, laid over the trace's stays."""

@@ -1,0 +1,97 @@
+"""Holds activities back until the stays around them are settled, and stays until the activities have come."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from gpuwitness.analysis.measure.device import Device
+from gpuwitness.analysis.measure.kernels.overlay import Residency
+from gpuwitness.analysis.measure.kernels.totals import KernelTotals
+from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
+from gpuwitness.analysis.measure.process_table import Owner, ProcessTable
+from gpuwitness.analysis.measure.totals import Step, Totals
+from gpuwitness.evidence.activity import (
+    Activities,
+    ActivitiesUnavailable,
+    ActivityCoverage,
+    ActivityHorizon,
+    ActivityLoss,
+    ActivityPause,
+    ActivityRecord,
+)
+from gpuwitness.evidence.stream import Frame
+from gpuwitness.units import FOREVER
+
+NOBODY_NAMED = Owner(None)
+"""Whose work it was, where the recording does not say."""
+
+
+class KernelBuffer:
+    """Every process's recorded work on every GPU, and what is missing from it."""
+
+    def __init__(self, process_table: ProcessTable) -> None:
+        self.gpus: dict[str, dict[Owner, KernelTotals]] = defaultdict(dict)
+        self.losses: list[ActivityLoss] = []
+        self.refusals: list[ActivitiesUnavailable] = []
+        self.pauses: dict[int, list[Totals]] = defaultdict(list)
+        """For a pid, what the trace shows of each stretch in which its profiler was off."""
+        self.counts_loss = True
+        self._process_table = process_table
+        self._residencies: dict[str, Residency] = defaultdict(Residency)
+        self._delivered_ns: dict[str, int] = {}
+        """For each source that has activities."""
+        self._settled_ns: dict[str, int] = {}
+
+    def add(self, record: ActivityRecord, frame: Frame, totals: Totals) -> None:
+        self._delivered_ns.setdefault(frame.source, -FOREVER)
+        match record:
+            case ActivityCoverage():
+                self.counts_loss &= record.counts_loss
+            case ActivityLoss():
+                self.losses.append(record)
+            case ActivitiesUnavailable():
+                self.refusals.append(record)
+                if record.pid in self.pauses:  # up to here --kernels recorded its work, which must count once
+                    self.pauses[record.pid] = [
+                        Totals(max(pause.from_ns, frame.t_ns), pause.to_ns)
+                        for pause in self.pauses[record.pid]
+                    ]
+            case ActivityPause():
+                period = max(record.start_ns, totals.from_ns), min(record.end_ns, totals.to_ns)
+                self.pauses[record.pid].append(Totals(*period))
+            case Activities():
+                owner = (
+                    NOBODY_NAMED if record.pid is None else self._process_table.listed(record.pid, frame.t_ns)
+                )
+                if owner not in (workloads := self.gpus[record.gpu]):
+                    workloads[owner] = KernelTotals(totals.from_ns, totals.to_ns)
+                workloads[owner].add(record)
+
+    def add_step(self, step: Step) -> None:
+        if self._delivered_ns:
+            self._residencies[step.gpu].add(step)
+        for pause in (each for pauses in self.pauses.values() for each in pauses):
+            pause.add(step)
+
+    def settle(self, frame: Frame, devices: Mapping[str, Device]) -> None:
+        """After each frame."""
+        if frame.source in self._delivered_ns:
+            horizons = (record.t_ns for record in frame.records if isinstance(record, ActivityHorizon))
+            self._delivered_ns[frame.source] = FOREVER if frame.last else min(horizons, default=frame.t_ns)
+        for uuid, device in devices.items() if self._delivered_ns else ():
+            until_ns = min(device.settled_ns, *self._delivered_ns.values())
+            if until_ns > self._settled_ns.get(uuid, -FOREVER):
+                self._settle(uuid, until_ns, device)
+
+    def finish(self, devices: Mapping[str, Device]) -> None:
+        if any(t_ns < FOREVER for t_ns in self._delivered_ns.values()):
+            self.losses.append(ActivityLoss(None, None, "Their source broke off."))
+        for uuid in self.gpus:
+            self._settle(uuid, FOREVER, devices.get(uuid))
+
+    def _settle(self, uuid: str, until_ns: int, device: Device | None) -> None:
+        residency, workloads = self._residencies[uuid], self.gpus.get(uuid, {}).values()
+        residency.costs = (device and device.costs) or UNKNOWN_COSTS
+        for work in workloads:
+            work.settle(until_ns, residency)
+        residency.forget(min([until_ns, *(work.earliest_pending_ns for work in workloads)]))
+        self._settled_ns[uuid] = until_ns

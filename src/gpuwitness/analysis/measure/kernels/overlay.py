@@ -1,0 +1,75 @@
+"""The recent stays on one GPU, kept until the kernels that ran in them are known."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuwitness.analysis.measure.load.switch_costs import NEAR_NS, UNKNOWN_COSTS
+from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
+from gpuwitness.analysis.measure.totals import Step
+from gpuwitness.intervals import Flags, Intervals, Ints
+from gpuwitness.units import US
+
+_CLOCK_ERROR_NS = 100 * US
+"""Between a profiler's times and the trace's."""
+
+
+class Overlay(NamedTuple):
+    """Who held the engine during each of some intervals."""
+
+    untraced: Flags
+    """We could not see all of it, or saw nobody at all where work must have run."""
+    held_ns: dict[Owner, Ints]
+    """0 where it is untraced."""
+    stays: dict[Owner, Ints]
+    clean: Flags
+    """It lies in a single stay."""
+
+
+class Residency:
+    """Each owner's stays, and the latest that is known of the cost of a switch."""
+
+    def __init__(self) -> None:
+        self.costs = UNKNOWN_COSTS
+        self._stays: dict[Owner, Intervals] = {}
+
+    def add(self, step: Step) -> None:
+        """A stay that goes on through several steps becomes one again."""
+        for owner, (start, end) in step.stays.items():
+            start, end = np.maximum(start, step.start_ns), np.minimum(end, step.end_ns)
+            if earlier := self._stays.get(owner):
+                start, end = np.append(earlier.start, start), np.append(earlier.end, end)
+            self._stays[owner] = Intervals.union(start, end)
+
+    def forget(self, before_ns: int) -> None:
+        self._stays = {
+            owner: Intervals(start[first:], end[first:])
+            for owner, (start, end) in self._stays.items()
+            if (first := end.searchsorted(before_ns)) < len(end)
+        }
+
+    def overlay(self, start: Ints, end: Ints) -> Overlay:
+        overlaps = {owner: stays.overlap(start, end) for owner, stays in self._stays.items()}
+        stays = sum((met for _, met in overlaps.values()), np.zeros(len(start), np.int64))
+        traced = stays > 0
+        if unseen := overlaps.pop(UNSEEN, None):
+            traced &= unseen[1] == 0
+        # Work that seems to reach a little beyond its only stay ran all the same.
+        outside = end - start - sum(held_ns for held_ns, _ in overlaps.values())
+        clean = traced & (stays == 1) & (outside <= _CLOCK_ERROR_NS)
+        return Overlay(
+            ~traced,
+            {owner: (held + outside * clean * met) * traced for owner, (held, met) in overlaps.items()},
+            {owner: met * traced for owner, (_, met) in overlaps.items()},
+            clean,
+        )
+
+    def saves(self, owner: Owner, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+        """For each interval: how often the end of a time slice preempted the owner in it, and by how much
+        those stays outlasted the slice.
+        """
+        stays = self._stays[owner]
+        beyond = stays.end - stays.start - self.costs.bare_slice_ns
+        timed = (beyond > -NEAR_NS) & (beyond <= self.costs.longest_save_ns)
+        count = stays.sum_but_last(timed.astype(np.int64), start, end)
+        return count, stays.sum_but_last(beyond * timed, start, end)

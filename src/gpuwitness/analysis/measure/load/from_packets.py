@@ -1,0 +1,55 @@
+"""Splits time among owners whose packets were in flight, or whose counters gained."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuwitness.analysis.measure.process_table import Owner
+from gpuwitness.intervals import Floats, Ints
+
+Intervals = tuple[Ints, Ints]
+"""Starts and ends, in order and without overlap."""
+
+
+class CounterDelta(NamedTuple):
+    owner: Owner
+    start_ns: int
+    end_ns: int
+    busy_ns: int
+    is_whole: bool
+
+
+def merge(start: Ints, end: Ints) -> Intervals:
+    """Packets that overlap or touch become one stay."""
+    order = np.argsort(start, kind="stable")
+    start, reach = start[order], np.maximum.accumulate(end[order])
+    is_first = np.append(True, start[1:] > reach[:-1])
+    return start[is_first], reach[np.append(is_first[1:], True)]
+
+
+def share_packets(edges: Ints, packets: list[Intervals]) -> tuple[Floats, Floats]:
+    """Busy time and its upper bound, for each slot and owner. Those in flight together share alike.
+
+    There is no lower bound: even a packet that is alone in flight may be waiting for a copy or a fence.
+    """
+    times = np.concatenate([edges, *(column for intervals in packets for column in intervals)])
+    cuts = np.unique(np.clip(times, edges[0], edges[-1]))
+    in_flight = np.zeros((len(cuts) - 1, len(packets)))
+    for column, (start, end) in enumerate(packets):
+        in_flight[:, column] = start.searchsorted(cuts[:-1], "right") > end.searchsorted(cuts[:-1], "right")
+    held = in_flight * np.diff(cuts)[:, None]
+    busy = held / np.maximum(in_flight.sum(1), 1)[:, None]
+    firsts = cuts.searchsorted(edges[:-1])
+    return np.add.reduceat(busy, firsts), np.add.reduceat(held, firsts)
+
+
+def overlap(edges: Ints, start_ns: int, end_ns: int) -> Floats:
+    """How much of each slot lies in the period."""
+    return np.diff(np.clip(edges, start_ns, end_ns)).astype(np.float64)
+
+
+def spread_delta(edges: Ints, delta: CounterDelta) -> tuple[Floats, Floats, Floats]:
+    """Busy time and its bounds for each slot, as if the work had been even between the two readings."""
+    inside = overlap(edges, delta.start_ns, delta.end_ns)
+    busy = inside * delta.busy_ns / (delta.end_ns - delta.start_ns)
+    return busy, np.minimum(busy, inside), busy if delta.is_whole else np.maximum(busy, inside)

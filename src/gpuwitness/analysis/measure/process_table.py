@@ -1,0 +1,153 @@
+"""Who a pid, or a client of a foreign driver, was at a given time."""
+
+import shlex
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuwitness.evidence.clients import Caveat, Client, DisplayList, OpenDevice
+from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID
+from gpuwitness.evidence.machine import Host
+from gpuwitness.evidence.processes import Exit, Openers, Process, ProcessKey
+from gpuwitness.report import ProcessReport, Reason
+from gpuwitness.units import SECOND
+
+_OUTLIVES_NS = SECOND
+"""How long the driver may go on naming a process that has exited."""
+
+
+class Owner(NamedTuple):
+    """Someone whom time on a GPU is put down to.
+
+    On the host, trace and census yield the same owner for a process. In a PID namespace the trace knows
+    only `driver_pid` and the census only `process`, and `matching` joins the two.
+    """
+
+    driver_pid: int | None
+    process: ProcessKey | None = None
+
+
+HIDDEN = Owner(HIDDEN_PID)
+KERNEL = Owner(KERNEL_PID)
+UNSEEN = Owner(-1)
+"""Whoever had the engine while we could not see it."""
+RESIDENT = Owner(-2)
+"""Whoever had the engine when the trace began, as long as nothing names them."""
+COPIES = Owner(-3)
+"""Whoever kept the copy engines at work, where the evidence names nobody."""
+NOT_PROCESSES = frozenset({HIDDEN, KERNEL, UNSEEN, RESIDENT, COPIES})
+
+
+class ProcessTable:
+    def __init__(self) -> None:
+        self.host: Host | None = None
+        self.openers: list[Openers] = []
+        self.exits_ns: dict[ProcessKey, int] = {}
+        self.reused: set[int] = set()
+        """The trace's pids that have meant several processes."""
+        self._by_pid: dict[int, dict[int, Process]] = {}
+
+    @property
+    def in_host_pid_namespace(self) -> bool:
+        return self.host is not None and self.host.shares_driver_pids
+
+    def add(self, record: Process | Exit | Openers) -> None:
+        match record:
+            case Process():
+                lives = self._by_pid.setdefault(record.pid, {})
+                # A zombie has no command line left, and the last known one says more.
+                if (known := lives.get(record.start_ticks)) is None:
+                    lives[record.start_ticks] = record
+                    if len(lives) > 1 and self.in_host_pid_namespace:
+                        self.reused.add(record.pid)
+                elif record.command:  # an orphan still descends from those it has lost
+                    ancestors = tuple(dict.fromkeys((*known.ancestors, *record.ancestors)))
+                    lives[record.start_ticks] = replace(record, ancestors=ancestors)
+            case Exit():
+                self.exits_ns.setdefault(record.process, record.t_ns)
+            case Openers():
+                self.openers.append(record)
+
+    def process(self, owner: Owner) -> Process | None:
+        return owner.process and self._by_pid.get(owner.process[0], {}).get(owner.process[1])
+
+    def births_ns(self, pid: int) -> list[int]:
+        return sorted(process.start_ns for process in self._by_pid.get(pid, {}).values())
+
+    def traced(self, driver_pid: int, t_ns: int) -> Owner:
+        if self.in_host_pid_namespace and driver_pid not in (HIDDEN_PID, KERNEL_PID):
+            return Owner(driver_pid, self._alive(driver_pid, t_ns))
+        return Owner(driver_pid)
+
+    def listed(self, pid: int, t_ns: int) -> Owner:
+        key = self._alive(pid, t_ns)
+        return Owner(pid if self.in_host_pid_namespace or key is None else None, key)
+
+    def forget(self, before_ns: int, keep: set[Owner]) -> None:
+        """Drops the processes that exited before then, so that a monitor's memory stays flat."""
+        self.openers = [scan for scan in self.openers if scan.t_ns >= before_ns]
+        wanted = {owner.process for owner in keep}
+        for key in [key for key, t_ns in self.exits_ns.items() if t_ns < before_ns and key not in wanted]:
+            del self.exits_ns[key]
+            self._by_pid.get(key[0], {}).pop(key[1], None)
+            if not self._by_pid.get(key[0]):
+                self._by_pid.pop(key[0], None)
+                self.reused.discard(key[0])
+
+    def _alive(self, pid: int, t_ns: int) -> ProcessKey | None:
+        started = [process.key for process in self._by_pid.get(pid, {}).values() if process.start_ns <= t_ns]
+        key = max(started, default=None)
+        return key if key and t_ns <= self.exits_ns.get(key, t_ns) + _OUTLIVES_NS else None
+
+
+ClientRecord = Client | OpenDevice | DisplayList | Caveat
+
+
+class Clients:
+    def __init__(self) -> None:
+        self.by_owner: dict[Owner, Client] = {}
+        self.open_devices: dict[Hashable, OpenDevice] = {}
+        self.display_names: frozenset[str] = frozenset()
+        self.notes: list[Reason] = []
+
+    def add(self, record: ClientRecord) -> None:
+        match record:
+            case Client():
+                self.by_owner[Owner(record.number)] = record
+            case OpenDevice():
+                self.open_devices[record.key] = record
+            case DisplayList():
+                self.display_names = frozenset(record.names)
+            case Caveat() if all(note.code != record.code for note in self.notes):
+                self.notes.append(Reason(record.code, record.message, record.remedy))
+
+    def forget(self, before_ns: int, holders: set[Owner]) -> None:
+        self.by_owner = {
+            owner: client
+            for owner, client in self.by_owner.items()
+            if owner in holders or (client.end_ns or before_ns) >= before_ns
+        }
+        self.open_devices = {
+            key: s for key, s in self.open_devices.items() if (s.gone_ns or before_ns) >= before_ns
+        }
+
+
+def relabel(row: ProcessReport, client: Client, process: Process | None) -> ProcessReport:
+    """A client's number is our own invention, and no reader should see it."""
+    name = row.name or client.name
+    return replace(
+        row,
+        pid=process.pid if process else None,
+        driver_pid=client.pid,
+        name=name,
+        place=client.place,
+        unnamed_because=None if name else "it was gone when we looked",
+    )
+
+
+def excuses(client: Client) -> list[str]:
+    """Such a driver cannot tell graphics from compute, so the user has to say which it was."""
+    if client.name is None:
+        return [f"--allow {client.pid}"]
+    return [f"{option} {shlex.quote(client.name)}" for option in ("--allow", "--display")]

@@ -1,0 +1,57 @@
+"""One GPU's load samples, waiting for their step."""
+
+from collections import deque
+
+import numpy as np
+
+from gpuwitness.analysis.measure.load.slots import Slots
+from gpuwitness.evidence.engine import LoadSamples
+from gpuwitness.units import MS
+
+_JITTER_NS = 20 * MS
+_BLIND_SLOT_NS = 200 * MS
+_MOST_BLIND_SLOTS = 500
+"""In one step, so that a silence of years costs no more than one of minutes."""
+
+
+class SampleQueue:
+    def __init__(self) -> None:
+        self._device: deque[tuple[int, int, float]] = deque()
+        self.bridged_until_ns = 0
+        """The next sample is not yet due at this time. Until then the load is taken to go on as it was."""
+        self._processes: list[tuple[int, int, float]] = []
+
+    def add(self, samples: LoadSamples) -> None:
+        for sample in samples.device:
+            if sample[0] < sample[1] and (not self._device or sample[1] > self._device[-1][1]):
+                self._device.append(sample)
+        self._processes += samples.processes
+
+    def edge_near(self, t_ns: int) -> int | None:
+        """The first end of a sample at about `t_ns` or later."""
+        return next((end for _, end, _ in self._device if end >= t_ns - _JITTER_NS), None)
+
+    def take_slots(self, start_ns: int, end_ns: int) -> Slots:
+        rows: list[tuple[int, float, float]] = []  # end, percent, period
+        t_ns, blind_ns = start_ns, max(_BLIND_SLOT_NS, (end_ns - start_ns) // _MOST_BLIND_SLOTS)
+        while t_ns < end_ns:
+            while self._device and self._device[0][1] <= t_ns:
+                self._device.popleft()
+            begin, end, percent = self._device[0] if self._device else (end_ns, end_ns, 0)
+            if begin <= t_ns:
+                t_ns = min(end, end_ns)
+                rows.append((t_ns, percent, end - begin))
+                self.bridged_until_ns = end + 2 * (end - begin) + _JITTER_NS
+            else:
+                t_ns = min(begin, end_ns, t_ns + blind_ns)
+                rows.append((t_ns, np.nan, np.nan))
+        ends, percents, periods = zip(*rows, strict=True)
+        return Slots.of_samples(
+            np.array([start_ns, *ends]), np.array(percents, np.float64), np.array(periods, np.float64)
+        )
+
+    def take_processes(self, end_ns: int) -> list[tuple[int, int, float]]:
+        """(time, pid, percent). A process's sample is stamped a hair off the device's."""
+        due = sorted(sample for sample in self._processes if sample[0] <= end_ns + _JITTER_NS)
+        self._processes = [sample for sample in self._processes if sample[0] > end_ns + _JITTER_NS]
+        return due

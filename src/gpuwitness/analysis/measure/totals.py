@@ -1,0 +1,123 @@
+"""The steps in which the analysis settles time, and their sums over a period."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpuwitness.analysis.measure.load.slots import Shares
+from gpuwitness.analysis.measure.process_table import Owner
+from gpuwitness.intervals import Flags, Floats, Ints
+from gpuwitness.units import FOREVER
+
+
+def is_guess(unknown_ns: float | Floats, high_ns: float | Floats) -> bool | Flags:
+    """Whether so much of the time went without a sample that only the bounds are worth giving."""
+    return unknown_ns > 0.1 * high_ns
+
+
+@dataclass(frozen=True)
+class Step:
+    """A settled stretch of one GPU's time. Steps follow each other without a hole."""
+
+    gpu: str
+    shares: Shares
+    stays: dict[Owner, tuple[Ints, Ints]]
+    """Starts and ends, uncut, so a long stay is in several steps. An open one ends at `FOREVER`."""
+    traced: bool
+    attached_ns: int | None = None
+    """When the trace began. The stay that was under way then is given this start, but it was no switch."""
+    copy_owner: Owner | None = None
+    """Whose busy time includes copies, and so may be more than its time on the engine."""
+
+    @property
+    def start_ns(self) -> int:
+        return int(self.shares.slots.edges[0])
+
+    @property
+    def end_ns(self) -> int:
+        return int(self.shares.slots.edges[-1])
+
+
+@dataclass(slots=True)
+class Use:
+    held_ns: int = 0
+    busy_ns: float = 0
+    low_ns: float = 0
+    high_ns: float = 0
+    stays: int = 0
+    first_ns: int = FOREVER
+    last_ns: int = -FOREVER
+    unknown_ns: float = 0
+    """The part of `high_ns` for which no sample says how much work there was."""
+
+    @property
+    def is_known(self) -> bool:
+        """Whether `busy_ns` is worth giving beside its bounds."""
+        return not is_guess(self.unknown_ns, self.high_ns)
+
+    def __add__(self, other: "Use") -> "Use":
+        return Use(
+            self.held_ns + other.held_ns,
+            self.busy_ns + other.busy_ns,
+            self.low_ns + other.low_ns,
+            self.high_ns + other.high_ns,
+            self.stays + other.stays,
+            min(self.first_ns, other.first_ns),
+            max(self.last_ns, other.last_ns),
+            self.unknown_ns + other.unknown_ns,
+        )
+
+
+@dataclass
+class GpuTotals:
+    uses: dict[Owner, Use] = field(default_factory=lambda: defaultdict(Use))
+    switching_ns: float = 0
+    traced_ns: int = 0
+    sampled_ns: float = 0
+    """The time for which the device's load is known."""
+    device_busy_ns: float = 0
+
+
+class Totals:
+    """Adds up the part of each step that lies between `from_ns` and `to_ns`."""
+
+    def __init__(self, from_ns: int = -FOREVER, to_ns: int = FOREVER) -> None:
+        self.from_ns, self.to_ns = from_ns, to_ns
+        self.gpus: dict[str, GpuTotals] = defaultdict(GpuTotals)
+
+    def add(self, step: Step) -> None:
+        start_ns, end_ns = max(step.start_ns, self.from_ns), min(step.end_ns, self.to_ns)
+        if start_ns >= end_ns:
+            return
+        totals, shares, slots = self.gpus[step.gpu], step.shares, step.shares.slots
+        inside = np.diff(np.clip(slots.edges, start_ns, end_ns)).astype(np.float64)
+        fraction, outside = inside / slots.length, (slots.length - inside)[:, None]
+        # Where the period cuts a slot, the work may have been on either side.
+        low, high = (
+            np.maximum(shares.low - outside, 0).sum(0),
+            np.minimum(shares.high, inside[:, None]).sum(0),
+        )
+        figures = np.array([fraction @ shares.busy, low, high, fraction @ shares.unknown]).T.tolist()
+        for owner, times_ns in zip(shares.owners, figures, strict=True):
+            use = Use()
+            if owner in step.stays:
+                _hold(use, *step.stays[owner], start_ns, end_ns, step.attached_ns)
+            most_ns = use.held_ns if owner in step.stays and owner != step.copy_owner else FOREVER
+            use.busy_ns, use.low_ns, use.high_ns, use.unknown_ns = (min(ns, most_ns) for ns in times_ns)
+            if use.busy_ns or use.high_ns or use.held_ns or use.stays:
+                totals.uses[owner] += use
+        totals.switching_ns += float(fraction @ shares.switching)
+        totals.traced_ns += (end_ns - start_ns) * step.traced
+        totals.sampled_ns += float(inside @ ~np.isnan(slots.percent))
+        totals.device_busy_ns += float(np.nansum(fraction * slots.busy))
+
+
+def _hold(use: Use, start: Ints, end: Ints, start_ns: int, end_ns: int, attached_ns: int | None) -> None:
+    starts_inside = (start >= start_ns) & (start < end_ns) & ((start != attached_ns) | (end == start))
+    start, end = np.maximum(start, start_ns), np.minimum(end, end_ns)
+    if (present := (end > start) | starts_inside).any():
+        start, end = start[present], end[present]
+        covered = np.maximum.accumulate(end)  # packets may overlap
+        use.held_ns = int(np.minimum(covered - start, np.diff(covered, prepend=start[0])).sum())
+        use.stays, use.first_ns, use.last_ns = int(starts_inside.sum()), int(start[0]), int(covered[-1])

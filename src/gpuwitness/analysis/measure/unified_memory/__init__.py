@@ -1,0 +1,1 @@
+"""Page faults and migrations, added up in any order and in bounded memory."""

@@ -1,0 +1,1 @@
+"""Stage 4: fills the result types. It decides nothing."""

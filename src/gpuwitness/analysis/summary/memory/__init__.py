@@ -1,0 +1,1 @@
+"""The Unified Memory part of the report."""

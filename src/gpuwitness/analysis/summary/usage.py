@@ -1,0 +1,82 @@
+"""A report's GPU time, added up by user, container, pod or Slurm job."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import combinations
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuwitness.analysis.gpu_selection import names_gpu
+from gpuwitness.analysis.summary.combine import busy_sum, known_sum, whole_sum
+from gpuwitness.errors import GpuwitnessError
+from gpuwitness.report import FileReport, GpuReport, ProcessReport, Report
+from gpuwitness.report.accounts import account_of
+from gpuwitness.report.snapshot import identity
+
+_FIELDS = {"user": "user", "container": "container_id", "pod": "pod_uid", "job": "slurm_job_id"}
+_NO_FIGURES = dict.fromkeys(("busy_ns", "busy_low_ns", "busy_high_ns", "held_ns"))
+
+
+class Usage(msgspec.Struct):
+    """On all GPUs together. If the time of one of the processes is unknown, there is no upper bound."""
+
+    name: str
+    """Or "(none)" for the processes outside any, or "(unknown)"."""
+    busy_ns: int | None
+    busy_low_ns: int | None
+    busy_high_ns: int | None
+    held_ns: int | None
+    processes: int
+
+
+def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
+    """The busiest first. `gpus` names those to count, if not all."""
+    counted = [g for g in report.gpus if not gpus or any(names_gpu(word, g.index, g.uuid) for word in gpus)]
+    _refuse_to_count_twice(report.files, counted)
+    machines: dict[str | None, str] = {file.path: file.hostname or file.path for file in report.files}
+    captures = [file for file in report.files if file.format == "capture"]
+    beside_a_capture = {file.path for file in report.files if any(_overlap(file, each) for each in captures)}
+    groups: dict[str, list[ProcessReport]] = defaultdict(list)
+    processes: dict[str, set[Hashable]] = defaultdict(set)
+    for gpu in counted:
+        for row in gpu.processes:
+            name = getattr(account_of(row), _FIELDS[by]) or "(none)"
+            # A profile has its own process's time, but a capture of that time may have it too.
+            is_unseen = gpu.evidence == "none" and (not row.busy_ns or gpu.file in beside_a_capture)
+            groups[name].append(replace(row, **_NO_FIGURES) if is_unseen else row)
+            processes[name].add((machines.get(gpu.file), identity(row)))
+    totals = (_total(name, rows, len(processes[name])) for name, rows in groups.items())
+    return sorted(totals, key=lambda usage: (-(usage.busy_ns or 0), usage.name))
+
+
+def _total(name: str, rows: list[ProcessReport], processes: int) -> Usage:
+    return Usage(
+        name,
+        busy_ns=busy_sum(rows),
+        busy_low_ns=known_sum(row.busy_low_ns for row in rows),
+        busy_high_ns=whole_sum(row.busy_high_ns for row in rows),
+        held_ns=known_sum(row.held_ns for row in rows),
+        processes=processes,
+    )
+
+
+def _refuse_to_count_twice(files: Sequence[FileReport], gpus: Sequence[GpuReport]) -> None:
+    """The ranks of one node each record everyone on its GPUs, unless they are profiles without switches."""
+    by_file: dict[str | None, dict[str, GpuReport]] = defaultdict(dict)
+    for gpu in gpus:
+        if not gpu.uuid.startswith("cuda:"):  # such a name means nothing outside its file
+            by_file[gpu.file][gpu.uuid] = gpu
+    for one, other in combinations(files, 2):
+        ones, others = by_file[one.path], by_file[other.path]
+        shared = (gpu for uuid in ones.keys() & others.keys() for gpu in (ones[uuid], others[uuid]))
+        sees_everyone = (gpu.evidence != "none" or "capture" in (one.format, other.format) for gpu in shared)
+        if _overlap(one, other) and any(sees_everyone):
+            raise GpuwitnessError(
+                f"{one.path} and {other.path} tell of the same GPU at the same time, "
+                "which --by would count twice; name one file for each node"
+            )
+
+
+def _overlap(one: FileReport, other: FileReport) -> bool:
+    return min(one.end_ns or 0, other.end_ns or 0) > max(one.start_ns or 0, other.start_ns or 0)

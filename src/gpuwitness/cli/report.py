@@ -1,0 +1,84 @@
+"""`gpuwitness report`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuwitness.cli import _files
+from gpuwitness.cli._options import FILE, arguments_option, rule_options, rules_from
+from gpuwitness.cli._output import show, width
+from gpuwitness.cli._period import period_options
+from gpuwitness.cli._usage import check_usage, show_usage, usage_options
+from gpuwitness.files import Output
+from gpuwitness.pipelines.read.period import Moment
+from gpuwitness.report.arguments import without_others_arguments
+from gpuwitness.views import json, text
+
+
+def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        click.echo(json.schema(), nl=False)
+        context.exit()
+
+
+@click.command("report")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@_files.option
+@arguments_option
+@click.option(
+    "--schema",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_schema,
+    help="Print the JSON Schema of the report and exit.",
+)
+@period_options
+@usage_options
+@rule_options
+def command(
+    files: tuple[Path, ...],
+    as_json: bool,
+    html_path: Path | None,
+    start: Moment | None,
+    end: Moment | None,
+    **options: Any,
+) -> None:
+    """Say who used the GPU, from captures or profiles.
+
+    A FILE is a capture, an Nsight Systems file, a PyTorch profiler trace or a history of `serve`;
+    a folder of them; or - for standard input. Several give one report, with the worst verdict among them.
+    The options that a capture's job ran under still hold, and those given here are added to them.
+
+    \b
+    Examples:
+      gpuwitness report run.gpuw
+      gpuwitness report run.gpuw --allow ollama --json
+      gpuwitness report run.gpuw --from 1s --to 2s --html run.html
+      gpuwitness report /var/lib/gpuwitness --from 03:00 --to 03:10 --by user
+      gpuwitness report profile.nsys-rep
+      gpuwitness report rank*.pt.trace.json.gz
+    """
+    from gpuwitness.analysis.summary.bars import Lanes
+    from gpuwitness.pipelines.read.report import report_of
+    from gpuwitness.views.progress import ProgressLine
+
+    check_usage(by := options["by"], options["as_csv"], as_json)
+    page = html_path and click.get_current_context().with_resource(Output(html_path, _files.PAGE, files))
+    lanes = Lanes() if html_path else None
+    with ProgressLine(sys.stderr) as progress:
+        report = report_of(files, partial(rules_from, options), start, end, progress, lanes)
+    if not options["arguments"]:
+        without_others_arguments(report)
+    if by:
+        show_usage(report, by, options["gpus"], options["as_csv"], as_json)
+    elif as_json:
+        click.echo(json.render(report), nl=False)
+    else:
+        show(text.render(report, width()))
+    if page and lanes:
+        _files.write(page, report, lanes.timelines)

@@ -1,4 +1,0 @@
-"""Files as evidence: our own captures, Nsight Systems exports and PyTorch profiler traces.
-
-`formats.opened` tells which of them a file is, and gives its reader.
-"""

@@ -1,5 +1,0 @@
-"""Traces of the PyTorch profiler, which its Kineto library writes as Chrome trace JSON."""
-
-from gpuwitness.importers.kineto.reader import read
-
-__all__ = ["read"]

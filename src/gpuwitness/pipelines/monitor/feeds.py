@@ -1,0 +1,81 @@
+"""Where snapshots come from: this machine, or a capture.
+
+A feed never blocks for long. It yields None when it has nothing new, so that its reader can stop. The first
+None comes when it has started, and whatever keeps it from starting is raised before that.
+"""
+
+import time
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.summary.build import build_report, select_gpus
+from gpuwitness.errors import GpuwitnessError
+from gpuwitness.evidence.stream import Frame
+from gpuwitness.pipelines.monitor.snapshots import Snapshotter
+from gpuwitness.report.snapshot import Snapshot
+from gpuwitness.sources import platforms
+from gpuwitness.sources.runner.observer import Observer, Timeouts
+from gpuwitness.units import MS, SECOND
+
+Feed = Generator[Snapshot | None, None, None]
+
+TIMEOUTS = Timeouts(restart_ns=5 * SECOND)
+_NAP_S = 0.1
+
+
+def live(snapshotter: Snapshotter) -> Feed:
+    with Observer(platforms.plan(_poll_intervals(snapshotter.interval_ns)), TIMEOUTS) as observer:
+        observer.sinks.append(snapshotter.feed)
+        observer.begin()
+        require_gpus(snapshotter.analysis, snapshotter.gpus)
+        for _ in snapshotter.take():  # these ended while a source was still starting
+            pass
+        while True:
+            yield None
+            observer.pump()
+            yield from snapshotter.take()
+
+
+def replay(path: Path, snapshotter: Snapshotter, speed: float | None = None) -> Feed:
+    """Without a `speed`, as fast as it is read."""
+    from gpuwitness.storage.capture.reader import CaptureReader
+
+    with CaptureReader(path) as capture:
+        snapshots = snapshots_of(capture.frames(), snapshotter)
+        first = next(snapshots, None)
+        require_gpus(snapshotter.analysis, snapshotter.gpus)
+        if first is None:
+            raise GpuwitnessError(f"{path} is too short to play")
+        yield None
+        yield first
+        for snapshot in snapshots:
+            left_s = (snapshot.end_ns - snapshot.start_ns) / SECOND / speed if speed else 0
+            while left_s > 0:
+                time.sleep(min(left_s, _NAP_S))
+                left_s -= _NAP_S
+                yield None
+            yield snapshot
+
+
+def snapshots_of(frames: Iterable[Frame], snapshotter: Snapshotter) -> Iterator[Snapshot]:
+    for frame in frames:
+        snapshotter.feed(frame)
+        yield from snapshotter.take()
+    snapshotter.analysis.finish()
+    yield from snapshotter.take()
+
+
+def require_gpus(analysis: Analysis, wanted: Iterable[str] = ()) -> None:
+    if not analysis.devices:
+        reasons = build_report(analysis).reasons
+        raise GpuwitnessError(" ".join(f"{reason.message} {reason.remedy}" for reason in reasons))
+    select_gpus(analysis.devices.values(), wanted)
+
+
+def _poll_intervals(interval_ns: int) -> platforms.PollIntervals:
+    """Waking up is most of a monitor's cost. Every 200 ms is still enough to match pids in a namespace."""
+    poll_ns = min(200 * MS, interval_ns // 2)
+    return platforms.PollIntervals(
+        poll_ns, samples_ns=min(interval_ns, SECOND) - poll_ns // 2, drain_ns=poll_ns
+    )

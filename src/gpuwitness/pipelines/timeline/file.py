@@ -1,0 +1,133 @@
+"""One capture, profile or contiguous part of a history as events, with its gaps."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.measure.totals import Step
+from gpuwitness.analysis.summary.build import build_report
+from gpuwitness.analysis.verdict.decide import Judge
+from gpuwitness.evidence.activity import ActivityLoss
+from gpuwitness.evidence.memory import MemoryGap
+from gpuwitness.evidence.origin import Origin
+from gpuwitness.evidence.stream import AnyRecord, Frame
+from gpuwitness.pipelines.timeline.clocks import Clocks
+from gpuwitness.pipelines.timeline.events import Events, Kind
+from gpuwitness.pipelines.timeline.from_records import RecordConverter
+from gpuwitness.pipelines.timeline.from_steps import StepConverter
+from gpuwitness.pipelines.timeline.lanes import GAPS, JOB, Names
+from gpuwitness.pipelines.timeline.raw_events import RawEvents, Spool
+from gpuwitness.units import FOREVER
+
+
+class TimelineGap(NamedTuple):
+    code: str
+    start_ns: int
+    end_ns: int
+    detail: str
+    pid: int | None = None
+
+
+def of_gpu(judge: Judge) -> Iterator[TimelineGap]:
+    """The report's gaps, those outside the job's life, and the time without a trace."""
+    uuid, coverage_log = judge.resolver.uuid, judge.resolver.analysis.coverage_log
+    for gap in dict.fromkeys([*judge.doubts.gaps, *coverage_log.gaps, *coverage_log.failures()]):
+        if gap.gpu in (None, uuid):
+            yield TimelineGap(gap.code, gap.start_ns, min(gap.end_ns, coverage_log.end_ns), gap.detail)
+    refusal, since_ns = coverage_log.refusal(uuid, "trace"), coverage_log.start_ns or 0
+    traced = sorted(
+        (interval.start_ns, interval.end_ns) for interval in coverage_log.intervals(uuid, "trace")
+    )
+    for start_ns, end_ns in [*traced, (coverage_log.end_ns, FOREVER)]:
+        if start_ns > since_ns:
+            yield TimelineGap(
+                "not_traced", since_ns, start_ns, refusal.cause if refusal and not traced else ""
+            )
+        since_ns = max(since_ns, end_ns)
+
+
+def of_file(analysis: Analysis, losses: Iterable[ActivityLoss | MemoryGap]) -> Iterator[TimelineGap]:
+    """Profilers do not say when they lost something, so such a gap spans the file."""
+    start_ns, end_ns = analysis.coverage_log.start_ns or 0, analysis.coverage_log.end_ns
+    if not analysis.devices:
+        causes = sorted({refusal.cause for refusal in analysis.coverage_log.refusals.values()})
+        yield TimelineGap("no_gpu", start_ns, end_ns, "; ".join(causes))
+    for loss in losses:
+        code = "activities_lost" if isinstance(loss, ActivityLoss) else f"memory_{loss.code}"
+        yield TimelineGap(code, start_ns, end_ns, loss.detail, loss.pid)
+    for each in analysis.kernels.refusals:
+        yield TimelineGap("activities_unavailable", start_ns, end_ns, each.cause, each.pid)
+
+
+class Recording:
+    """Notes down what passes through an analysis. Events are on the file's own clock."""
+
+    def __init__(self, file: str, spool: Spool, analysis: Analysis, is_history: bool) -> None:
+        """Call `finish` once the analysis has had its frames."""
+        self.file, self.analysis, self.is_history, self.clocks = file, analysis, is_history, Clocks()
+        self.origin: Origin | None = None
+        self._spool, self._records = spool, RecordConverter(analysis.process_table)
+        self._steps: dict[str, StepConverter] = {}
+        self._losses: dict[ActivityLoss | MemoryGap, None] = {}
+        analysis.record_listeners.append(self._add_record)
+        analysis.listeners.append(self._add_step)
+
+    def finish(self) -> None:
+        analysis = self.analysis
+        self._note(raw for converter in self._steps.values() for raw in converter.finish())
+        self.names = Names(self.file, analysis, is_profile=self.origin is not None)
+        self.span_ns = analysis.coverage_log.start_ns or 0, analysis.coverage_log.end_ns
+        """Of what has been read."""
+        self.is_cut_off = analysis.finished and analysis.coverage_log.is_cut_off and not self.is_history
+
+    @property
+    def is_dated(self) -> bool:
+        is_undated = self.origin is not None and "undated" in self.origin.caveats
+        return not is_undated and self.clocks.uncertainty_ns is not None
+
+    def events(self) -> Iterator[Events]:
+        yield from self._job()
+        yield from self._gaps(None, of_file(self.analysis, self._losses))
+        if self.is_cut_off:
+            yield from self._gaps(
+                None, [TimelineGap("capture_cut_off", self.span_ns[1], self.span_ns[1], "")]
+            )
+        for uuid, judge in self.names.judges.items():
+            if window := judge.cast.window:
+                lane = self.names.lane(uuid, JOB)
+                yield Events.one("window", lane, window.start_ns, window.end_ns, name="the job's window")
+            yield from self._gaps(uuid, of_gpu(judge))
+        yield from map(self.names.events, self._spool)
+
+    def noted(self, *kinds: Kind) -> Iterator[Events]:
+        """Stays and work, without the cost of the rest."""
+        return (self.names.events(raw) for raw in self._spool if raw.kind in kinds)
+
+    def _add_record(self, record: AnyRecord, frame: Frame) -> None:
+        self.clocks.add(record)
+        self._note(self._records.add(record, frame.t_ns))
+        if isinstance(record, Origin):
+            self.origin = record
+        elif isinstance(record, ActivityLoss | MemoryGap):
+            self._losses[record] = None
+
+    def _add_step(self, step: Step) -> None:
+        converter = self._steps.setdefault(step.gpu, StepConverter(step.gpu))
+        is_sampled = bool(self.analysis.coverage_log.intervals(step.gpu, "samples"))
+        self._note(converter.add(step, is_sampled))
+
+    def _note(self, raws: Iterable[RawEvents]) -> None:
+        for raw in raws:
+            self._spool.add(raw)
+
+    def _job(self) -> Iterator[Events]:
+        if job := self.analysis.job:
+            end_ns = self.analysis.job_end.t_ns if self.analysis.job_end else self.span_ns[1]
+            name, verdict = shlex.join(job.command), build_report(self.analysis).verdict
+            yield Events.one("job", self.names.lane(None, JOB), job.t_ns, end_ns, name=name, detail=verdict)
+
+    def _gaps(self, gpu: str | None, found: Iterable[TimelineGap]) -> Iterator[Events]:
+        lane = self.names.lane(gpu, GAPS)
+        for code, start_ns, end_ns, detail, pid in sorted(found, key=lambda gap: gap.start_ns):
+            yield Events.one("gap", lane, start_ns, end_ns, name=code, pid=pid, detail=detail or None)

@@ -1,0 +1,122 @@
+"""The verdict against the known truth of random synthetic scenarios.
+
+Run this module with a number of seeds, or two bounds, to count the verdicts and name the wrong ones.
+"""
+
+import sys
+from collections import Counter
+from functools import cache
+
+import pytest
+from msgspec.structs import replace
+
+from fakes.scenario_evidence import frames, periods_ms
+from fakes.scenarios import LONG_AGO, Scenario, before
+from gpuwitness.evidence.job import Job
+from tests.support.recordings import changed, codes, report_of
+
+QUICK_SEEDS = range(200)
+LEAST_MS = {"copy": 12, "decode": 12, "allocate": 150}
+"""Shorter work is within the budget for copies, or may fall between two video frames or between polls."""
+
+
+def truth(scenario):
+    """Spoilt, clean, or neither: a neighbour at the very edge, broken coverage, or an unprovable excuse."""
+    on_gpus = {truth_on(scenario, gpu) for gpu in range(scenario.gpus)}
+    if "spoilt" in on_gpus:
+        return "spoilt"
+    is_clean = on_gpus <= {"clean", "no job"} and scenario.is_whole and excuses_can_be_proven(scenario)
+    is_clean &= not any(
+        c.actor.part == "job" and c.listed < scenario.end < c.unlisted for c in scenario.contexts
+    )
+    return "clean" if is_clean and not is_hidden_by_proc(scenario) else "neither"
+
+
+def truth_on(scenario, gpu):
+    contexts = [
+        c for c in scenario.contexts if c.gpu == gpu and c.actor.part == "job" and c.listed < scenario.end
+    ]
+    work = [t for t in scenario.work[gpu] if t.context in contexts and t.end > 0 and t.start < scenario.end]
+    if not work:
+        return "idle job" if contexts else "no job"
+
+    def neighbour_worked(start, end, is_certain=False):
+        end = min(end, scenario.end)
+        turns = (turn for turn in scenario.work[gpu] if turn.context.actor.part == "neighbour")
+        transfers = (
+            t for t in scenario.transfers if t.context.gpu == gpu and t.context.actor.part == "neighbour"
+        )
+        return any(turn.end > start and turn.start < end for turn in turns) or any(
+            min(each.end, end) - max(each.start, start) > LEAST_MS[each.kind] * is_certain
+            for each in transfers
+        )
+
+    listed, unlisted = min(c.listed for c in contexts), max(c.unlisted for c in contexts)
+    gone = before(scenario.slow_lists, max(turn.context.destroyed for turn in work))
+    if neighbour_worked(0 if listed == LONG_AGO else work[0].start, max(gone, work[-1].end), True):
+        return "spoilt"
+    return (
+        "at an edge"
+        if neighbour_worked(max(listed, 0) - 0.1, unlisted + periods_ms(scenario)[0])
+        else "clean"
+    )
+
+
+def is_hidden(scenario, actor):
+    return scenario.uid not in (0, actor.uid)
+
+
+def is_hidden_by_proc(scenario):
+    return scenario.has_hidepid and any(a.part == "job" and is_hidden(scenario, a) for a in scenario.actors)
+
+
+def excuses_can_be_proven(scenario):
+    """Pid 0 is excused only if nobody else can be behind it, and a namespace names only its newcomers."""
+    parts = {actor.part for actor in scenario.actors}
+    hidden = {actor.part for actor in scenario.actors if is_hidden(scenario, actor)}
+    if scenario.in_namespace:
+        return "friend" not in parts
+    return hidden.isdisjoint({"display", "friend"}) or (len(hidden) == 1 and not scenario.has_hidepid)
+
+
+@cache
+def outcome(seed):
+    """The display's share is an estimate, which other tests check."""
+    scenario = Scenario(seed)
+    return truth(scenario), report_of(frames(scenario), allow=("friend",), display_budget_percent=100).verdict
+
+
+def seeds_with(wanted, seeds=QUICK_SEEDS):
+    return [seed for seed in seeds if outcome(seed) == wanted]
+
+
+def test_spoilt_run_is_never_exclusive():
+    assert seeds_with(("spoilt", "exclusive")) == []
+    assert len(seeds_with(("spoilt", "contended"))) > 50
+
+
+@pytest.mark.parametrize("seed", [1235, 10732, 18160, 20971])
+def test_spoilt_scenes_that_longer_runs_found(seed):
+    assert outcome(seed) in {("spoilt", "contended"), ("spoilt", "unqualified"), ("neither", "unqualified")}
+
+
+def test_another_users_older_process_in_a_namespace_may_be_what_pid_names():
+    stream = changed(frames(Scenario(90453)), Job, lambda job: replace(job, roots=(*job.roots, (2, 0))))
+    assert codes(report_of(stream)) == {"hidden_job"}
+
+
+def test_doubt_about_a_gpu_on_which_the_job_was_not_seen_names_it():
+    reasons = report_of(frames(Scenario(813)), allow=("friend",)).reasons
+    assert {(reason.message[:10], "--gpu" in reason.remedy) for reason in reasons} == {("On GPU 1: ", True)}
+
+
+def test_clean_run_is_never_contended_and_seldom_unqualified():
+    assert seeds_with(("clean", "contended")) == []
+    assert len(seeds_with(("clean", "exclusive"))) > 4 * len(seeds_with(("clean", "unqualified")))
+
+
+if __name__ == "__main__":
+    all_seeds = range(*map(int, sys.argv[1:]))
+    for found, count in sorted(Counter(map(outcome, all_seeds)).items()):
+        is_wrong = found in {("spoilt", "exclusive"), ("clean", "contended")}
+        print(count, *found, *(seeds_with(found, all_seeds) if is_wrong else ()))
