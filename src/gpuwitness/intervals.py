@@ -1,6 +1,6 @@
 """Intervals of time, singly and as arrays, and the array types that everything shares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -97,3 +97,12 @@ class IntervalUnion:
 
     def forget(self, before_ns: int) -> None:
         self._periods = [period for period in self._periods if period.end_ns >= before_ns]
+
+
+def holes(covered: Iterable[tuple[int, int]], period: Interval) -> Iterator[Interval]:
+    """The parts of the period that none of the given starts and ends covers."""
+    t_ns = period.start_ns
+    for start_ns, end_ns in [*sorted(covered), period[::-1]]:
+        if t_ns < min(start_ns, period.end_ns):
+            yield Interval(t_ns, min(start_ns, period.end_ns))
+        t_ns = max(t_ns, start_ns, end_ns)

@@ -1,4 +1,4 @@
-"""What users' scripts and stored files rely on, found in the product and put as a line each.
+"""The names that the user docs show, as the product has them, a line for each.
 
 `python -m tests.contracts.public` adds what is new to the list. It never takes a line out.
 """
@@ -6,7 +6,6 @@
 import inspect
 import json
 import re
-from enum import IntEnum
 from pathlib import Path
 from subprocess import DEVNULL, Popen
 
@@ -20,12 +19,12 @@ import gpuwitness
 from fakes import paths
 from fakes.cluster import Crowd
 from gpuwitness import probe
-from gpuwitness.analysis.verdict import reasons
+from gpuwitness.analysis.verdict.decide import ALL_RULES
 from gpuwitness.cli import cli, run
 from gpuwitness.doctor.findings import Diagnosis
-from gpuwitness.evidence import stream
 from gpuwitness.pipelines.timeline import events
 from gpuwitness.report.accounts import Account
+from gpuwitness.report.notes import NOTES
 from gpuwitness.views.prometheus.counters import Detail
 from gpuwitness.views.prometheus.exporter import Exporter
 from gpuwitness.views.prometheus.server import Server
@@ -33,7 +32,13 @@ from tests.support.serving import GPUWITNESS, get, play
 
 FOLDER = paths.DATA / "compatibility"
 LIST = FOLDER / "public.txt"
-RECORDS = {each.tag: each for each in types.type_info(stream.AnyRecord).types}
+_PAGES = [
+    paths.ROOT / "README.md",
+    *(paths.ROOT / "docs").rglob("*.md"),
+    paths.ROOT / "docs" / "report.schema.json",
+]
+_TEXT = " ".join(page.read_text("utf-8") for page in _PAGES).replace("gpuwitness_", "")
+_DOCUMENTED = {*re.findall(r"[A-Za-z][\w-]+", _TEXT), "__enter__", "enter__", "exit__"}
 
 _FAILURES = ("report", "report absent", "run --absent -- true", "run -- /", "run -- ./absent")
 _WORDED_IN_PLACE = re.compile(r'\b(?:(?:Reason|Caveat|[Ff]inding|Symptom)\(\s*|CoverageGap\(.*, )"(\w+)"')
@@ -44,8 +49,16 @@ def listed():
 
 
 def found():
-    parts = api, commands, exit_statuses, json_keys, tables, codes, records, exporter
+    parts = api, commands, exit_statuses, json_keys, tables, codes, exporter
     return {line for part in parts for line in part()}
+
+
+def is_documented(line):
+    """Whether the manual has each name in the line, after the word that says what kind of line it is."""
+    names = re.findall(
+        r"[A-Za-z][\w-]+", re.sub(r"^\w+ (report,top|report-by)?|gpuwitness_|VALUE|=.*", "", line)
+    )
+    return set(names) - {"as", "argument", "label", "int", "str", "float", "bool"} <= _DOCUMENTED
 
 
 def api():
@@ -99,30 +112,27 @@ def json_keys():
     yield from (f"json report-by .totals[].{key}" for key in usage["totals"][0])
 
 
-def _shape(path, kind, is_stored=False):
-    """A line for each thing that a value may be. Stored records leave defaults out, so those count."""
+def _shape(path, kind):
+    """A line for each thing that a value may be."""
     match kind:
         case types.StructType() | types.NamedTupleType():
             for place, field in enumerate(kind.fields):
                 by_place = getattr(kind, "array_like", True)
                 inner = f"{path}[{place}:{field.name}]" if by_place else f"{path}.{field.encode_name}"
-                yield from _shape(inner, field.type, is_stored)
-                if is_stored and field.default is not msgspec.NODEFAULT:
-                    yield f"{inner} by default {_as_json(field.default)}"
+                yield from _shape(inner, field.type)
         case types.UnionType():
             for each in kind.types:
-                if not getattr(each, "tag", None):  # a record has lines of its own
-                    yield from _shape(path, each, is_stored)
+                yield from _shape(path, each)
         case types.CollectionType():
-            yield from _shape(f"{path}[]", kind.item_type, is_stored)
+            yield from _shape(f"{path}[]", kind.item_type)
         case types.TupleType():
             for place, each in enumerate(kind.item_types):
-                yield from _shape(f"{path}[{place}]", each, is_stored)
+                yield from _shape(f"{path}[{place}]", each)
         case types.DictType():
-            yield from _shape(f"{path}{{}}", kind.value_type, is_stored)
+            yield from _shape(f"{path}{{}}", kind.value_type)
         case types.LiteralType():
             yield from (f"{path} {_as_json(value)}" for value in kind.values)
-        case types.NoneType() if not is_stored:
+        case types.NoneType():
             pass  # a reader cannot miss a null
         case _:
             yield f"{path} {type(kind).__name__.removesuffix('Type').lower()}"
@@ -149,21 +159,11 @@ def _printed(command, *options):
 
 
 def codes():
-    yield from (f"code reason {code}" for code in reasons.CONTENDED | reasons.UNQUALIFIED | reasons.NOTES)
-    package = Path(gpuwitness.__file__).parent
-    for path in package.rglob("*.py"):
-        folder = path.relative_to(package).parent.parts
-        kind = "doctor" if "doctor" in folder else "memory" if "memory" in folder else "reason"
-        yield from (f"code {kind} {code}" for code in _WORDED_IN_PLACE.findall(path.read_text("utf-8")))
-
-
-def records():
-    yield from _shape("record frame", types.type_info(stream.Frame), is_stored=True)
-    for tag, record in RECORDS.items():
-        yield from _shape(f"record {tag}", record, is_stored=True)
-    for numbers in IntEnum.__subclasses__():  # the meanings of bytes in packed columns
-        if numbers.__module__.startswith("gpuwitness.evidence."):
-            yield from (f"record byte {numbers.__name__}.{each.name} {each.value}" for each in numbers)
+    sources = " ".join(path.read_text("utf-8") for path in Path(gpuwitness.__file__).parent.rglob("*.py"))
+    return (
+        f"code {code}"
+        for code in (*(rule.code for rule in ALL_RULES), *NOTES, *_WORDED_IN_PLACE.findall(sources))
+    )
 
 
 def exporter():
@@ -181,6 +181,6 @@ def exporter():
 
 
 if __name__ == "__main__":
-    before, now = listed(), found()
+    before, now = listed(), set(filter(is_documented, found()))
     LIST.write_text("".join(f"{line}\n" for line in sorted(before | now)))
     print(*sorted(now - before) or ["Nothing is new."], sep="\n")

@@ -11,26 +11,21 @@ from fakes import paths
 
 PACKAGE = paths.ROOT / "src" / "gpuwitness"
 FLOW = [
-    *("__version__", "errors", "units", "files", "input_files", "streams", "cgroups", "probe"),
-    *("evidence", "report", "snapshot", "tenants"),
-    *("sources", "observe", "capture"),
-    *("analysis", "history", "importers", "pipelines"),
-    *("monitor", "timeline", "supervise", "selftest", "doctor"),
-    *("views", "top", "exporter"),
-    *("api", "commands", "cli", "__init__", "__main__"),
+    *("__version__", "errors", "units", "files", "intervals", "evidence", "report"),
+    *("sources", "storage", "probe", "analysis", "pipelines", "doctor", "views"),
+    *("api", "cli", "__init__", "__main__"),
 ]
 """Every package and top-level module. Each may import only those before it, so there can be no cycle."""
-BASICS = {"__version__", "errors", "units"}
-RESULTS = {"report", "snapshot", "tenants", "cgroups"}
+STAGES = ["timing", "measure", "gpu_selection", "identity", "verdict", "summary"]
+"""The same within the analysis."""
+BASICS = {"__version__", "errors", "units", "intervals"}
 MAY_IMPORT = {
     "evidence": set(),
     "report": {"evidence"},
     "sources": {"evidence", "files"},
-    "observe": {"evidence", "files", "sources"},
-    "capture": {"evidence", "files", "input_files"},
-    "analysis": {"evidence", *RESULTS},
-    "views": {"evidence", "analysis", "timeline", "doctor", *RESULTS},
-    "top": {"views", *RESULTS},
+    "storage": {"evidence", "files"},
+    "analysis": {"evidence", "report"},
+    "views": {"evidence", "report", "storage", "analysis", "pipelines", "doctor"},
 }
 """These must know less than all that lies before them."""
 OUTSIDE_WORLD = {
@@ -79,6 +74,12 @@ def test_layer_imports_only_what_lies_before_it(layer):
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_layer_knows_no_more_than_its_job_needs(layer):
     assert ours(layer) <= MAY_IMPORT[layer] | BASICS
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stage_of_the_analysis_imports_only_those_before_it(stage):
+    used = {name[2] for name in imports_of(f"analysis/{stage}") if name[:2] == ["gpuwitness", "analysis"]}
+    assert used <= set(STAGES[: STAGES.index(stage) + 1])
 
 
 def test_analysis_is_pure():

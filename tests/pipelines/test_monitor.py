@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from fakes.cluster import Crowd
+from gpuwitness.analysis.identity.by_count import match
 from gpuwitness.evidence.coverage import SourceFailed
 from gpuwitness.evidence.engine import LoadSamples
 from gpuwitness.evidence.stream import OBSERVER
@@ -131,7 +132,9 @@ def test_in_a_container_a_process_keeps_its_name_through_a_long_pause():
         snapshotter.feed(frame)
         stream += snapshotter.take()
         if stream:  # as if every stay so far were long ago
-            snapshotter.analysis.forget(frame.t_ns)
+            snapshotter.analysis.forget(
+                frame.t_ns, lambda gpu: match(gpu, snapshotter.analysis.process_table).groups
+            )
     rows = [row for each in stream for row in each.gpus[0].processes if (row.load_percent or 0) > 10]
     assert len(rows) >= 2 and {row.pid for row in rows} == {3}
 

@@ -145,7 +145,7 @@ def test_a_preempted_kernel(export):
     assert (kernel["on_gpu_ns"], kernel["preemptions"], row["held_ns"]) == (15 * MS, 1, 21 * MS)
     assert 14.5 * MS < row["busy_low_ns"] < row["busy_ns"] == row["busy_high_ns"] == 15 * MS
     assert (report["reasons"], row_of(report, 200)["kernel_count"]) == ([], None)
-    assert "preempted by neighbour (pid 200) for 3 ms, other users for 2 ms" in printed(path)
+    assert "preempted by neighbour (pid 200) for 3 ms, other users' processes for 2 ms" in printed(path)
 
 
 def test_the_outermost_stays_reach_as_far_as_their_kernels(export):

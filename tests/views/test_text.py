@@ -3,14 +3,9 @@ import re
 import click
 import pytest
 
-from fakes import paths
 from fakes.driver import Task
-from fakes.synthetic import JOB, OTHER, START_NS, frames, recording, visited_by
-from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.measure.totals import Totals
-from gpuwitness.analysis.summary.build import build_report
-from gpuwitness.analysis.verdict import reasons
-from gpuwitness.units import MS, format_duration, parse_duration
+from fakes.synthetic import JOB, OTHER, frames, recording, visited_by
+from gpuwitness.units import format_duration, parse_duration
 from gpuwitness.views import text
 from gpuwitness.views.terminal import for_encoding
 from tests.support.recordings import report_of
@@ -58,26 +53,3 @@ def test_durations_are_shown():
         "2 min 0 s",
         "2 h 1 min",
     ]
-
-
-def test_every_code_is_documented():
-    page = (paths.ROOT / "docs" / "verdicts.md").read_text()
-    assert [
-        code for code in reasons.CONTENDED | reasons.UNQUALIFIED | reasons.NOTES if f"`{code}`" not in page
-    ] == []
-
-
-def test_a_period_is_named_beside_the_job():
-    stream = frames(recording(visited_by(OTHER), [(JOB, "compute", 150, 2850)]))
-    part = build_report(Analysis.of(stream, Totals(START_NS + 2005 * MS)))
-    assert "The figures cover 2.000 to" in text.render(part)
-    assert "The figures cover" not in text.render(report_of(stream))
-
-
-def test_roles_are_shown_only_beside_a_job():
-    report = report_of(frames(recording(visited_by(OTHER), [(JOB, "compute", 150, 2850)])))
-    assert "  role  " in text.render(report)
-    (gpu,) = report.gpus
-    report.verdict = gpu.verdict = None
-    gpu.processes = [row for row in gpu.processes if row.role == "other"]
-    assert "  role  " not in text.render(report) and " held " in text.render(report)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import TypeVar
 
+from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.totals import Step
-from gpuwitness.analysis.summary.build import select_gpus
 from gpuwitness.api.arguments import nanoseconds
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.pipelines.monitor import feeds

@@ -8,9 +8,10 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 
+from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.measure.trace_health import SAMPLE_REACH_NS
-from gpuwitness.analysis.summary.build import build_report, select_gpus
+from gpuwitness.analysis.summary.build import build_report
+from gpuwitness.analysis.timing import SAMPLE_REACH_NS
 from gpuwitness.api.arguments import PathLike, capture_path, checked
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Job, JobEnd, Rules

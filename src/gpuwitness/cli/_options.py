@@ -16,6 +16,8 @@ FILE = click.Path(path_type=Path, readable=False)
 
 
 class _Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A length of time such as 50ms, as nanoseconds."""
+
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:

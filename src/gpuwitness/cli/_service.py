@@ -20,6 +20,8 @@ _REPEAT_NS = 600 * SECOND
 
 
 class _Tapped(Snapshotter):
+    """Hands each frame to the exporter too."""
+
     def __init__(self, exporter: Exporter) -> None:
         super().__init__(SECOND)
         self._exporter = exporter
@@ -30,6 +32,8 @@ class _Tapped(Snapshotter):
 
 
 class Service:
+    """The loop of `serve`."""
+
     def __init__(self, server: Server, should_stop: Callable[[], bool], tell: Callable[[str], None]) -> None:
         self._server, self._should_stop, self._tell = server, should_stop, tell
         self._snapshotter = _Tapped(server.exporter)

@@ -27,6 +27,8 @@ class _Quiet(io.FileIO):
 
 
 class _Results(_Quiet):
+    """Raises the first failure, and drops the rest."""
+
     _has_failed = False
 
     def _failed(self, error: OSError) -> None:

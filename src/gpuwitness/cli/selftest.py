@@ -27,7 +27,7 @@ def command(gpus: tuple[str, ...]) -> int:
       gpuwitness selftest
       gpuwitness selftest --gpu 1
     """
-    from gpuwitness.analysis.summary.build import select_gpus
+    from gpuwitness.analysis.gpu_selection import select_gpus
     from gpuwitness.doctor.selftest.stage import survey
     from gpuwitness.evidence.machine import SelftestOutcome
     from gpuwitness.sources import wsl

@@ -11,6 +11,8 @@ UNKNOWN_SIZE = -1
 
 
 class Operation(IntEnum):
+    """The kind of an activity, as it is stored."""
+
     KERNEL = 0
     GRAPH = 1
     """A graph launch that was recorded as a whole, without the kernels in it."""

@@ -2,16 +2,33 @@
 
 from collections.abc import Hashable
 
-from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice
-from gpuwitness.evidence.coverage import Coverage, SourceFailed, Unavailable
-from gpuwitness.evidence.engine import ClockPair, Switches
+from gpuwitness.evidence.activity import ActivityRecord
+from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice, RunningTime, Work
+from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
+from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.job import Job, JobEnd, JobScope
 from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome
-from gpuwitness.evidence.processes import Census, Exit, Process
+from gpuwitness.evidence.memory import MemoryRecord
+from gpuwitness.evidence.origin import Origin
+from gpuwitness.evidence.other_engines import OtherEngineRecord
+from gpuwitness.evidence.processes import Census, Exit, Openers, Process
 from gpuwitness.evidence.stream import AnyRecord, Frame
 
 _ORDER = (Host, HostClock, Metered, Gpu, SelftestOutcome, Process, Unavailable, Coverage, ClockPair)
 """Records that others lean on come first in a checkpoint."""
+_PASSING = (
+    Switches
+    | LoadSamples
+    | Gap
+    | Openers
+    | Work
+    | RunningTime
+    | Origin
+    | OtherEngineRecord
+    | ActivityRecord
+    | MemoryRecord
+)
+"""They tell of one moment or period, so a later reader has no need of them."""
 
 
 class Checkpoint:
@@ -51,6 +68,8 @@ class Checkpoint:
                 case SourceFailed():
                     self._latest.pop(record.source, None)
                     self._standing.pop(record.source, None)
+                case _ if not isinstance(record, _PASSING):
+                    raise TypeError(f"nothing says whether a checkpoint needs {type(record).__name__}")
 
     def frames(self) -> list[Frame]:
         """A frame for each source, after which the stream can go on where it is now."""

@@ -17,6 +17,8 @@ assert sys.byteorder == "little", "columns are stored in native order"
 
 
 class Tag(IntEnum):
+    """What a switch record says, as it is stored."""
+
     START = 0
     END = 1
     END_IDLE = 2
@@ -74,6 +76,8 @@ class Switches(Record, tag="switches", frozen=True):
 
 
 class LoadSamples(Record, tag="load_samples", frozen=True):
+    """The driver's samples of load, of the device and of its processes."""
+
     gpu: str
     device: list[tuple[Time, Time, Percent]]
     """(start, end, percent busy). The percentage is cut off, not rounded, and counts switching."""

@@ -55,6 +55,8 @@ class JobScope(Record, tag="job_scope", frozen=True):
 
 
 class JobEnd(Record, tag="job_end", frozen=True):
+    """The command has ended, or the watching has."""
+
     t_ns: Time
     status: int | None = None
     """As a shell gives it, 128+N for a signal. None if we only stopped watching."""

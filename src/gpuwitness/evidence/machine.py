@@ -38,6 +38,8 @@ class Gpu(Record, tag="gpu", frozen=True):
 
 
 class Gauges(Record, tag="gauges", frozen=True):
+    """One reading of a GPU's memory, power and temperature."""
+
     gpu: str
     t_ns: Time
     memory_used_bytes: int | None = None

@@ -39,6 +39,8 @@ class Cause(IntEnum):
 
 
 class Direction(IntEnum):
+    """Where a migration went, as it is stored."""
+
     HtoD = 0
     DtoH = 1
     DtoD = 2

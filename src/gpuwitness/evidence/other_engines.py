@@ -44,3 +44,6 @@ class ThreadActivity(Record, tag="thread_activity", frozen=True):
     awake: tuple[ProcessKey, ...] = ()
     asleep: tuple[ProcessKey, ...] = ()
     """No thread ran but the driver's own, so they have submitted nothing."""
+
+
+OtherEngineRecord = EngineWork | DeviceCounters | ThreadActivity

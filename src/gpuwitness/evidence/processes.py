@@ -53,6 +53,8 @@ class Exit(Record, tag="exit", frozen=True):
 
 
 class Holder(msgspec.Struct, frozen=True, array_like=True):
+    """One row of the driver's process list."""
+
     pid: int
     """In the observer's numbering if a `Process` has described it, else taken for the driver's."""
     kinds: tuple[ContextKind, ...]

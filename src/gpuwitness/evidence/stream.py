@@ -32,9 +32,7 @@ AnyRecord = (
     | engine.ClockPair
     | engine.Switches
     | engine.LoadSamples
-    | other_engines.EngineWork
-    | other_engines.DeviceCounters
-    | other_engines.ThreadActivity
+    | other_engines.OtherEngineRecord
     | memory.MemoryRecord
     | processes.Process
     | processes.Exit

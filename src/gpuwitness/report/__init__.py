@@ -14,8 +14,6 @@ from gpuwitness.report.memory import UnifiedMemory
 Verdict = Literal["exclusive", "contended", "unqualified"]
 Evidence = Literal["traced", "sampled", "none"]
 Role = Literal["job", "other", "display", "allowed", "bystander", "system", "unknown"]
-COPY_ROW = "copies and allocations whose owner is not known"
-"""The `unnamed_because` of the row that has the copy engines' load."""
 
 
 class Reason(msgspec.Struct, frozen=True):

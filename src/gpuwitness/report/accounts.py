@@ -16,6 +16,8 @@ _SLURM_JOB = re.compile(r"/(?:slurm(?:_[^/]+)?/uid_\d+|[^/]*slurmstepd[^/]*\.sco
 
 
 class Workload(NamedTuple):
+    """The ids in a process's cgroup paths."""
+
     container_id: str | None = None
     pod_uid: str | None = None
     slurm_job_id: str | None = None

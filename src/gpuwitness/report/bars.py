@@ -19,6 +19,8 @@ class Bars(NamedTuple):
 
 
 class Lane(NamedTuple):
+    """One process's bars."""
+
     process: ProcessReport
     bars: Bars
     is_sampled: bool
@@ -26,5 +28,7 @@ class Lane(NamedTuple):
 
 
 class Timeline(NamedTuple):
+    """One GPU's lanes, and the periods without a trace."""
+
     lanes: list[Lane]
     untraced: list[Period]

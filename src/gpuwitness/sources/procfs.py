@@ -18,6 +18,8 @@ _MAX_COMMAND_BYTES = 4096
 
 
 class Stat(NamedTuple):
+    """The fields of `/proc/PID/stat` that we use."""
+
     name: str
     parent: int
     start_ticks: int

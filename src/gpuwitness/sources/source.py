@@ -13,6 +13,8 @@ HEARTBEAT_NS = 180 * MS
 
 
 class Source(Protocol):
+    """Turns one interface of a platform into evidence."""
+
     period_ns: int
     """How often to poll."""
 

@@ -7,6 +7,8 @@ import time
 
 
 class Clock:
+    """The host's clocks."""
+
     def now_ns(self) -> int:
         return time.monotonic_ns()
 
@@ -39,6 +41,8 @@ class Files:
 
 
 class Devices:
+    """Device nodes."""
+
     def open(self, path: str, flags: int = os.O_RDWR) -> int:
         return os.open(path, flags)
 

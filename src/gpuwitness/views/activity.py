@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 import click
 
-from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID
 from gpuwitness.report import GpuReport, ProcessReport
 from gpuwitness.report.activity import ActivityReport, KernelReport, Preemptor
+from gpuwitness.report.labels import Identity, title
 from gpuwitness.units import format_bytes, format_duration, plural
 from gpuwitness.views.terminal import printable, shorten, table
 
 _MOST_PROCESSES, _MOST_KERNELS, _MOST_PREEMPTORS = 8, 5, 2
-_NOT_PROCESSES = {HIDDEN_PID: "other users", KERNEL_PID: "an unknown context"}
 _DIRECTIONS = {
     "HtoD": "host to GPU",
     "DtoH": "GPU to host",
@@ -92,7 +91,5 @@ def _preemptors(everyone: list[Preemptor]) -> str:
 
 
 def _who(preemptor: Preemptor) -> str:
-    if preemptor.driver_pid in _NOT_PROCESSES:
-        return _NOT_PROCESSES[preemptor.driver_pid]
-    pid = f"host pid {preemptor.driver_pid}" if preemptor.pid is None else f"pid {preemptor.pid}"
-    return f"{shorten(printable(preemptor.name), 32)} ({pid})" if preemptor.name else pid
+    name = preemptor.name and shorten(preemptor.name, 32)
+    return printable(title(Identity(preemptor.pid, preemptor.driver_pid, name)))

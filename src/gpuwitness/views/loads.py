@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID
-from gpuwitness.report import COPY_ROW
+from gpuwitness.report.labels import name_text, pid_text
 from gpuwitness.report.snapshot import GpuLoad, ProcessLoad, Snapshot, identity
 from gpuwitness.units import SECOND, format_bytes
 from gpuwitness.views.terminal import printable, shorten, table
@@ -33,6 +32,8 @@ class Row:
 
 
 class Column(NamedTuple):
+    """One column of the table."""
+
     title: str
     text: Callable[[Row], str]
     number: Callable[[Row], float | None] | None = None
@@ -41,7 +42,7 @@ class Column(NamedTuple):
 
 def rows_of(gpu: GpuLoad) -> Iterator[Row]:
     for process in gpu.processes:
-        yield Row(gpu, (gpu.uuid, identity(process)), _command(process, gpu), process.load_percent, process)
+        yield Row(gpu, (gpu.uuid, identity(process)), _command(process), process.load_percent, process)
     if gpu.switching_percent:
         yield Row(gpu, (gpu.uuid, SWITCHING), "(switching overhead)", gpu.switching_percent)
 
@@ -89,30 +90,12 @@ def render(snapshot: Snapshot, width: int | None = None) -> str:
     return "\n".join(lines)
 
 
-def _command(process: ProcessLoad, gpu: GpuLoad) -> str:
+def _command(process: ProcessLoad) -> str:
     if process.command:
         program, *arguments = process.command
         # A process that has set its own title has all of it in the first word.
         return printable(" ".join([program if " " in program else os.path.basename(program), *arguments]))
-    if process.name:
-        return printable(process.name)
-    if process.driver_pid == HIDDEN_PID:
-        return "(hidden: other users)"
-    if process.driver_pid == KERNEL_PID:
-        return "(kernel or unknown context)"
-    if process.pid is not None:
-        return "(no name)"
-    if process.driver_pid is None:
-        return "(copies, owner unknown)" if process.unnamed_because == COPY_ROW else "(unattributed)"
-    # A process of ours that has no load of its own may be the one behind this pid.
-    could_be_ours = any(other.pid and other.load_percent is None for other in gpu.processes)
-    return "(outside, or unmatched)" if could_be_ours else "(outside this container)"
-
-
-def _pid(process: ProcessLoad) -> str:
-    if process.pid is not None:
-        return str(process.pid)
-    return "" if process.driver_pid in (None, HIDDEN_PID, KERNEL_PID) else f"host {process.driver_pid}"
+    return printable(name_text(process))
 
 
 def _workload(process: ProcessLoad) -> str:
@@ -170,7 +153,7 @@ def _of_process(
 
 
 GPU = Column("GPU", lambda row: _number(row.gpu.index, "d"), lambda row: row.gpu.index)
-PID = _of_process("PID", _pid, "pid")
+PID = _of_process("PID", lambda process: pid_text(process) or "", "pid")
 USER = _of_process("USER", lambda process: shorten(printable(process.user or UNKNOWN), 10))
 WORKLOAD = _of_process("IN", _workload)
 LOAD = Column("LOAD%", _load, lambda row: row.load_percent)

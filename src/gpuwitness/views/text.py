@@ -8,6 +8,8 @@ import click
 from msgspec.structs import replace
 
 from gpuwitness.report import GpuReport, JobReport, JobUse, Presence, ProcessReport, Reason, Report
+from gpuwitness.report.figures import Figures
+from gpuwitness.report.labels import name_text, pid_text
 from gpuwitness.units import SECOND, format_bytes, format_duration, plural
 from gpuwitness.views import activity, files, memory
 from gpuwitness.views.terminal import printable, shorten, table, wrap
@@ -41,9 +43,7 @@ def render(report: Report, width: int = 100) -> str:
 
 
 def label(row: ProcessReport) -> str:
-    """A name, or failing that a word on why there is none."""
-    name = shorten(printable(row.name), 32) if row.name else f"({row.unnamed_because or 'unnamed'})"
-    return f"{name} in {printable(row.place)}" if row.place and not row.pid else name
+    return printable(name_text(replace(row, name=row.name and shorten(row.name, 32))))
 
 
 def busy(use: ProcessReport | JobUse) -> str:
@@ -136,12 +136,6 @@ def _processes(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
         yield f"  Switching between them took {format_duration(gpu.switching_ns)}"
 
 
-def _pid(row: ProcessReport) -> str:
-    if row.pid:
-        return str(row.pid)
-    return f"host {row.driver_pid}" if 0 < (row.driver_pid or 0) < 1 << 31 else UNKNOWN
-
-
 def _visit(row: ProcessReport) -> Presence | None:
     """Its time in the job's window, unless the report's period leaves some of that out."""
     visit, ran = row.in_window, row.ran
@@ -152,14 +146,13 @@ def _process(row: ProcessReport, origin_ns: int) -> list[str]:
     when, ran = "", row.ran if row.stays else row.activity
     if (visit := _visit(row)) and visit.held_ns is not None and row.role != "job":
         # Of a neighbour, what matters is the part that fell in the job's window.
-        names = "held_ns", "stays", "busy_ns", "busy_low_ns", "busy_high_ns"
-        row, ran = replace(row, **{name: getattr(visit, name) for name in names}), visit
+        row, ran = replace(row, **Figures.of(visit)._asdict(), stays=visit.stays), visit
     if ran:
         start, end = (f"{(t_ns - origin_ns) / SECOND:.3f}" for t_ns in (ran.start_ns, ran.end_ns))
         when = f"at {start} s" if ran.end_ns - ran.start_ns < SECOND // 1000 else f"{start} to {end} s"
     return [
         row.role,
-        _pid(row),
+        pid_text(row) or UNKNOWN,
         shorten(printable(row.user or UNKNOWN), 16),
         busy(row),
         UNKNOWN if row.held_ns is None else format_duration(row.held_ns),

@@ -7,7 +7,6 @@ from fakes.wsl.machine import Machine, Program
 from fakes.wsl.machine import job as wsl_job
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.bars import Lanes
-from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.evidence.engine import Switches
 from gpuwitness.report import Period
 from tests.support import recordings
@@ -15,9 +14,8 @@ from tests.support import recordings
 
 def timeline_of(frames, **limits):
     lanes = Lanes(**limits)
-    report = build_report(Analysis.of(frames, follow=lanes.follow))
-    lanes.conclude(report)
-    return report, lanes.timelines[0]
+    Analysis.of(frames, follow=lanes.follow)
+    return lanes.conclude(), lanes.timelines[0]
 
 
 def lanes_of(name, **limits):

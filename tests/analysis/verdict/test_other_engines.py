@@ -14,7 +14,7 @@ from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork, Thread
 from gpuwitness.evidence.processes import Census
 from gpuwitness.pipelines.monitor.feeds import snapshots_of
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
-from gpuwitness.report import COPY_ROW
+from gpuwitness.report.labels import COPY_LOAD
 from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.units import MS, SECOND
 from gpuwitness.views import text
@@ -182,7 +182,7 @@ def test_copy_load_has_a_row_of_its_own(observer):
     report = report_of(stream(f"tenth-beside-copies-to-gpu.{observer}"))
     (job,), (copies,) = (
         rows(report, "job"),
-        (r for r in rows(report, "unknown") if r.unnamed_because == COPY_ROW),
+        (r for r in rows(report, "unknown") if r.unnamed_because == COPY_LOAD),
     )
     assert job.busy_low_ns <= 300 * MS == pytest.approx(job.busy_ns, abs=30 * MS)
     assert job.busy_high_ns < 1500 * MS < 2500 * MS < copies.busy_ns

@@ -50,7 +50,7 @@ def with_load_of_other(stays, kind="compute", **observer):
 
 def test_load_of_a_process_that_is_off_the_engine():
     raw = with_load_of_other([(JOB, 200, 2800)])
-    assert signs(raw) == ["the driver sampled load for pid 200, which it does not show"]
+    assert signs(raw) == ["the driver sampled load for pid 200, which the trace does not show"]
 
 
 def test_load_of_a_process_that_the_trace_knows_by_another_pid_is_no_sign():
@@ -69,7 +69,7 @@ def test_load_while_records_are_known_to_be_missing_is_no_sign():
 @pytest.mark.parametrize("listed_ms", [1000, 2300], ids=["early", "shortly before the end"])
 def test_new_context_that_never_shows(listed_ms):
     raw = recording([(JOB, 200, 2800)], [JOB_LISTED, (OTHER, "compute", listed_ms, None)])
-    assert signs(raw) == ["pid 200 created a context, which it does not show"]
+    assert signs(raw) == ["pid 200 created a context, which the trace does not show"]
 
 
 def test_new_context_that_has_had_no_time_to_show_is_no_sign():
@@ -80,7 +80,7 @@ def test_first_resident_that_came_after_the_trace_began():
     raw = recording([(JOB, 200, 2800)], [JOB_LISTED])
     for drain in raw["drains"][:10]:
         drain["records"] = ""
-    assert "it begins with pid 100 on the engine before that came" in signs(raw)
+    assert "it shows pid 100 running before that had a context" in signs(raw)
 
 
 def test_last_record_is_the_start_of_a_process_that_is_gone():

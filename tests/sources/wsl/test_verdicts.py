@@ -284,7 +284,7 @@ def test_a_monitor_gets_each_second_and_forgets():
         ("python", 300),
         ("game.exe", None),
     }
-    analysis.forget(analysis.coverage_log.end_ns)
+    analysis.forget(analysis.coverage_log.end_ns, lambda _: ())
     assert [client.name for client in analysis.clients.by_owner.values()] == ["game.exe"]
     assert not analysis.clients.open_devices
 

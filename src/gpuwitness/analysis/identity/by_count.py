@@ -10,14 +10,11 @@ from dataclasses import dataclass, field
 
 from gpuwitness.analysis.measure.device import Device
 from gpuwitness.analysis.measure.occupancy import Span
-from gpuwitness.analysis.measure.process_list import LISTED_LATE_NS, ContextLifetime
+from gpuwitness.analysis.measure.process_list import ContextLifetime
 from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, Owner, ProcessTable
+from gpuwitness.analysis.timing import CREATION_WORK_NS, LISTED_LATE_NS, NEAR_LISTING_NS
 from gpuwitness.evidence.engine import Tag
-from gpuwitness.units import FOREVER, MS
-
-WITHIN_NS = 500 * MS
-CREATION_NS = MS // 2
-"""Creating a context takes milliseconds on the engine, so a briefer visitor has not done that."""
+from gpuwitness.units import FOREVER
 
 _Candidates = dict[Owner, list[Owner]]
 """For each listed process, the traced pids that could be it."""
@@ -35,6 +32,8 @@ class Group:
 
 @dataclass
 class Matches:
+    """The pids of the trace and the listed processes that appeared together."""
+
     groups: dict[Owner, Group] = field(default_factory=dict)
     """By each of its members, traced or listed."""
 
@@ -66,8 +65,12 @@ def _candidates(
     resident = device.stay_owners.of(last.context, last.t_ns) if last and last.tag == Tag.START else None
     possible, fitting = {}, {}
     for owner, lifetime, born_ns in _newcomers(device, process_table):
-        earliest_ns = max(min(lifetime.first_ns - WITHIN_NS, lifetime.absent_ns - LISTED_LATE_NS), born_ns)
-        near = pids[bisect_left(starts, earliest_ns) : bisect_right(starts, lifetime.first_ns + WITHIN_NS)]
+        earliest_ns = max(
+            min(lifetime.first_ns - NEAR_LISTING_NS, lifetime.absent_ns - LISTED_LATE_NS), born_ns
+        )
+        near = pids[
+            bisect_left(starts, earliest_ns) : bisect_right(starts, lifetime.first_ns + NEAR_LISTING_NS)
+        ]
         near = [pid for pid in near if _could_be(spans[pid], lifetime)]
         # Whoever is still on the engine has not gone. If nobody else is near, the trace may have stalled.
         left = [pid for pid in near if pid != resident or lifetime.gone_ns is None] or near
@@ -88,14 +91,18 @@ def _newcomers(device: Device, process_table: ProcessTable) -> Iterator[tuple[Ow
 
 def _could_be(span: Span, lifetime: ContextLifetime) -> bool:
     """It was neither done before the process came, nor at work long after it went."""
-    gone_ns = FOREVER if lifetime.gone_ns is None else lifetime.gone_ns + WITHIN_NS
+    gone_ns = FOREVER if lifetime.gone_ns is None else lifetime.gone_ns + NEAR_LISTING_NS
     return span.end_ns >= lifetime.absent_ns - LISTED_LATE_NS and span.last_start_ns <= gone_ns
 
 
 def _fits(span: Span, lifetime: ContextLifetime) -> bool:
     """A process that is killed early has no pid in the trace, and must not be given a visitor's."""
     gone_ns = FOREVER if lifetime.gone_ns is None else lifetime.gone_ns
-    return span.held_ns >= CREATION_NS and span.start_ns <= gone_ns and span.end_ns <= gone_ns + WITHIN_NS
+    return (
+        span.held_ns >= CREATION_WORK_NS
+        and span.start_ns <= gone_ns
+        and span.end_ns <= gone_ns + NEAR_LISTING_NS
+    )
 
 
 def _groups(candidates: _Candidates, fitting: _Candidates) -> Iterator[Group]:

@@ -10,23 +10,23 @@ from dataclasses import dataclass
 
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.process_table import Owner
+from gpuwitness.analysis.timing import GUEST_EXIT_NS, GUEST_SLACK_NS
 from gpuwitness.evidence.clients import Client, OpenDevice
 from gpuwitness.evidence.processes import Process
-from gpuwitness.units import FOREVER, MS
-
-_SLACK_NS = 100 * MS
-"""For the error between the two clocks, and for the driver's clearing up after a process."""
-_EXIT_NS = 500 * MS
-"""A process whose files we cannot see may go on for this long after it has closed the GPU."""
+from gpuwitness.units import FOREVER
 
 
 @dataclass
 class _Group:
+    """Clients and processes that could be each other."""
+
     clients: list[Client]
     open_devices: list[OpenDevice]
 
 
 class GuestMatcher:
+    """Says which clients are the job's, which may be, and which process of ours each is."""
+
     def __init__(self, analysis: Analysis, is_job: Callable[[Process], bool]) -> None:
         self._twins: dict[Owner, Owner] = {}
         self._proven: set[Owner] = set()
@@ -153,7 +153,7 @@ def _fits(client: Client, open_device: OpenDevice) -> bool:
 
 
 def _began_during(client: Client, open_device: OpenDevice) -> bool:
-    earliest_ns = (open_device.absent_ns or 0) - _SLACK_NS
+    earliest_ns = (open_device.absent_ns or 0) - GUEST_SLACK_NS
     return client.start_ns is not None and earliest_ns <= client.start_ns <= (open_device.gone_ns or FOREVER)
 
 
@@ -162,8 +162,8 @@ def _coincides(client: Client, open_device: OpenDevice) -> bool:
         return False
     if client.end_ns is None or open_device.last_ns is None or open_device.gone_ns is None:
         return client.end_ns is None and open_device.gone_ns is None
-    early_ns = _SLACK_NS if open_device.holds_device else _EXIT_NS
-    return open_device.last_ns - early_ns <= client.end_ns <= open_device.gone_ns + _SLACK_NS
+    early_ns = GUEST_SLACK_NS if open_device.holds_device else GUEST_EXIT_NS
+    return open_device.last_ns - early_ns <= client.end_ns <= open_device.gone_ns + GUEST_SLACK_NS
 
 
 def _could_hide(client: Client, open_device: OpenDevice) -> bool:
@@ -181,7 +181,9 @@ def _pair_off(group: _Group) -> bool:
         (s for s in group.open_devices if s.holds_device), key=lambda open_device: open_device.first_ns
     )
     for client in sorted(group.clients, key=lambda client: client.start_ns or 0):
-        timely = (s for s in free if _fits(client, s) and (client.start_ns or 0) <= s.first_ns + _SLACK_NS)
+        timely = (
+            s for s in free if _fits(client, s) and (client.start_ns or 0) <= s.first_ns + GUEST_SLACK_NS
+        )
         if (open_device := next(timely, None)) is None:
             return False
         free.remove(open_device)

@@ -1,42 +1,115 @@
-"""One GPU's evidence with identities joined: the common ground of the verdict and the report."""
+"""The one place that says who an owner of GPU time is, and whether it is part of the job.
 
-from collections.abc import Collection, Iterator
+In the host's PID namespace the trace and the process list have our own pids. In another, `by_count` matches
+them, and under WSL2 `by_name`. Later stages ask here, and need not know which.
+"""
+
+import posixpath
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from gpuwitness.analysis.identity.by_count import CREATION_NS, WITHIN_NS, Group, match
+from gpuwitness.analysis.identity.by_count import Group, match
 from gpuwitness.analysis.identity.by_name import GuestMatcher
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.device import Device
-from gpuwitness.analysis.measure.process_list import LISTED_LATE_NS, ContextLifetime
-from gpuwitness.analysis.measure.process_table import HIDDEN, NOT_PROCESSES, RESIDENT, Owner
+from gpuwitness.analysis.measure.process_list import ContextLifetime
+from gpuwitness.analysis.measure.process_table import (
+    COPIES,
+    HIDDEN,
+    KERNEL,
+    NOT_PROCESSES,
+    RESIDENT,
+    UNSEEN,
+    Owner,
+)
+from gpuwitness.analysis.timing import CREATION_WORK_NS, LISTED_LATE_NS, NEAR_LISTING_NS, SOONEST_STAY_NS
 from gpuwitness.evidence.coverage import Coverage, Kind
+from gpuwitness.evidence.job import JobScope
 from gpuwitness.evidence.processes import Process
 from gpuwitness.intervals import Interval
+from gpuwitness.report.labels import COPY_LOAD, KERNEL_CONTEXT, OTHER_USERS, Identity
+from gpuwitness.units import FOREVER
+
+_NO_PROCESS = {
+    HIDDEN: OTHER_USERS,
+    KERNEL: KERNEL_CONTEXT,
+    COPIES: COPY_LOAD,
+    UNSEEN: "whoever ran while we could not see",
+    RESIDENT: "whoever held the engine before the first switch",
+}
 
 
 class Resolver:
+    """For one GPU. A host pid in `allow` is a neighbour by the user's word."""
+
     def __init__(self, analysis: Analysis, device: Device, allow: Collection[str] = ()) -> None:
-        self.analysis, self.device = analysis, device
-        self.uuid, self.process_table = device.gpu.uuid, analysis.process_table
-        self.lifetimes = device.process_list.lifetimes
-        self.matches = match(device, analysis.process_table, allow)
-        self.clients, self.guests = analysis.clients.by_owner, GuestMatcher(analysis, self.is_job)
+        self.analysis, self.device, self.uuid = analysis, device, device.gpu.uuid
+        self.process_table, self.clients = analysis.process_table, analysis.clients.by_owner
+        self.lifetimes, self.census_pauses = device.process_list.lifetimes, device.process_list.pauses
+        self.matches, self.guests = (
+            match(device, self.process_table, allow),
+            GuestMatcher(analysis, self.is_job),
+        )
+        self.pids_are_ours, self.matches_by_name = (
+            self.process_table.in_host_pid_namespace,
+            bool(self.clients),
+        )
+        self.lists_everyone = self.pids_are_ours or self.matches_by_name
+        self._traced = device.traced
 
     def coverage(self, kind: Kind) -> Coverage | None:
         intervals = self.analysis.coverage_log.intervals(self.uuid, kind)
         return intervals[-1].coverage if intervals else None
 
-    def process(self, owner: Owner) -> Process | None:
-        return self.process_table.process(self.guests.alias(self.matches.alias(owner)))
+    # Who is who
 
-    def name(self, owner: Owner) -> str | None:
-        return process.name if (process := self.process(owner)) else None
+    def identify(self, owner: Owner, *aliases: Owner) -> Identity:
+        """A client's number is our own invention, so it is given by its pid in Windows or the guest."""
+        process, client = self.process(owner), self.clients.get(owner)
+        pid, name = (process.pid, process.name) if process else (None, None)
+        if client:
+            name = name or client.name
+            return Identity(pid, client.pid, name, client.place, None if name else "gone when we looked")
+        if not process and self.pids_are_ours and owner not in NOT_PROCESSES:
+            pid = owner.driver_pid
+        pids = (each.driver_pid for each in (owner, *aliases) if (each.driver_pid or 0) >= 0)
+        driver_pid = next((each for each in pids if each is not None), None)
+        return Identity(pid, driver_pid, name, None, None if name else self._why_unnamed(owner))
+
+    def _why_unnamed(self, owner: Owner) -> str:
+        if owner in _NO_PROCESS:
+            return _NO_PROCESS[owner]
+        if self.pids_are_ours or self.process(owner):
+            return "name not readable"
+        return (
+            "one of several that came together"
+            if owner in self.matches.groups
+            else "outside this PID namespace, or unmatched"
+        )
+
+    def as_listed(self, owner: Owner) -> Owner:
+        """The process of ours that it is proven to be, else itself. Its kernels are kept under this."""
+        return self.guests.alias(self.matches.alias(owner))
+
+    def process(self, owner: Owner) -> Process | None:
+        return self.process_table.process(self.as_listed(owner))
+
+    def names(self, owner: Owner) -> set[str]:
+        """The kernel keeps only 15 characters of a name, so the command's counts too."""
+        process, client = self.process(owner), self.clients.get(owner)
+        names = (process.name, *map(posixpath.basename, process.command[:1])) if process else ()
+        return {name for name in (*names, client and client.name) if name}
 
     def lifetime(self, owner: Owner) -> ContextLifetime | None:
         return self.lifetimes.get(self.matches.alias(owner))
 
+    @cached_property
+    def owners(self) -> list[Owner]:
+        """Everyone who was traced or listed."""
+        return list(dict.fromkeys([*self._traced.spans, *self.lifetimes]))
+
     def may_match(self, traced: Owner, listed: Owner) -> bool:
-        """Whether an owner of the trace may stand for one of the census."""
+        """Whether an owner of the trace may be this one of the process list."""
         if traced == HIDDEN:
             return self.is_hidden(listed)
         if traced == RESIDENT:
@@ -51,31 +124,77 @@ class Resolver:
 
     def candidate_pids(self, listed: Owner) -> Iterator[Owner]:
         """Every owner of the trace that `may_match` it. On the host only four can, however many there are."""
-        spans, pid = self.device.traced.spans, listed.driver_pid
+        spans, pid = self._traced.spans, listed.driver_pid
         few = pid is not None and listed not in self.matches.groups
-        suspects = (HIDDEN, RESIDENT, listed, Owner(pid)) if few else spans
-        return (traced for traced in suspects if traced in spans and self.may_match(traced, listed))
+        candidates = (HIDDEN, RESIDENT, listed, Owner(pid)) if few else spans
+        return (traced for traced in candidates if traced in spans and self.may_match(traced, listed))
 
     def is_hidden(self, listed: Owner) -> bool:
         """Whether the trace shows it only as pid 0."""
-        trace, process, host = (
-            self.coverage("trace"),
-            self.process_table.process(listed),
-            self.process_table.host,
-        )
-        is_named = listed in self.device.traced.spans and listed != self.device.stay_owners.resident
+        trace, process = self.coverage("trace"), self.process_table.process(listed)
+        is_named = listed in self._traced.spans and listed != self.device.stay_owners.resident
         if not (trace and trace.hides_other_users) or is_named:
             return False
-        return process is None or host is None or process.uid != host.uid
+        return (
+            process is None or self.process_table.host is None or process.uid != self.process_table.host.uid
+        )
+
+    def residents_at(self, t_ns: int) -> list[Owner]:
+        return self._traced.holders_at(t_ns)
+
+    @property
+    def first_resident_came_back(self) -> bool:
+        """A sample names it as resident when the trace began, but the first record has it coming on."""
+        first = self.device.stay_owners.first_started
+        return first is not None and first == self.device.stay_owners.resident
+
+    # What the process list shows
 
     @cached_property
-    def owners(self) -> list[Owner]:
-        """Everyone who was traced or listed."""
-        return list(dict.fromkeys([*self.device.traced.spans, *self.lifetimes]))
+    def has_mps(self) -> bool:
+        return any("mps" in lifetime.kinds for lifetime in self.lifetimes.values())
 
     @cached_property
-    def job_owners(self) -> set[Owner]:
-        return {owner for owner in self.owners if self.belongs(owner)}
+    def lists_kinds(self) -> bool:
+        """Whether it tells graphics contexts from compute contexts."""
+        return any(lifetime.kinds - {"mps"} for lifetime in self.lifetimes.values())
+
+    @cached_property
+    def lists_host_pids(self) -> bool:
+        """Some drivers do not translate it for a PID namespace. Then it has pids of the trace."""
+        traced = self._traced.spans.keys() - {self.device.stay_owners.resident}
+        return not (self.lists_everyone or traced.isdisjoint(self.lifetimes))
+
+    @cached_property
+    def hidden_by_proc(self) -> list[ContextLifetime]:
+        """New processes that `/proc` does not show, as with `hidepid`. They may be the job's."""
+        lifetimes = self.lifetimes.items() if self.pids_are_ours else ()
+        return [lifetime for owner, lifetime in lifetimes if not (owner.process or lifetime.preexisting)]
+
+    def escaped_census(self, traced: Owner) -> bool:
+        """Whether it may have created a context, worked and gone between two polls that were far apart."""
+        span = self._traced.whole(traced)
+        return (
+            span is not None
+            and span.held_ns >= CREATION_WORK_NS
+            and any(
+                pause.start_ns - LISTED_LATE_NS <= span.start_ns and span.last_start_ns <= pause.end_ns
+                for pause in self.census_pauses
+            )
+        )
+
+    def hidden_pauses(self, period: Interval) -> list[Interval]:
+        """The pauses between polls in which a process may have done that behind pid 0."""
+        spans = ((p, self._traced.within(HIDDEN, *p)) for p in self.census_pauses if p.touches(period))
+        return [pause for pause, span in spans if span and span.held_ns >= CREATION_WORK_NS]
+
+    # The job
+
+    def is_job(self, process: Process) -> bool:
+        job = self.analysis.job
+        if job and not {process.key, *process.ancestors}.isdisjoint(job.roots):
+            return True
+        return any(scope.includes(process) for scope in self.analysis.job_scopes)
 
     def belongs(self, owner: Owner) -> bool | None:
         """Whether it is part of the job. None if that is proven neither way."""
@@ -85,49 +204,92 @@ class Resolver:
             return self.guests.belongs(owner)
         if process := self.process_table.process(owner):
             return self.is_job(process)
-        if owner in NOT_PROCESSES or self.process_table.in_host_pid_namespace:
+        if owner in NOT_PROCESSES or self.pids_are_ours:
             return None
         if group := self.matches.groups.get(owner):
             return self._group_belongs[group]
-        return None if owner not in self.device.traced.spans or self._may_be_jobs(owner) else False
-
-    def _may_be_jobs(self, traced: Owner) -> bool:
-        return self.escaped_census(traced) or bool(self.unaccounted_job_processes(traced))
-
-    def escaped_census(self, traced: Owner) -> bool:
-        """Whether it may have created a context, worked and gone between two polls that were far apart."""
-        span = self.device.traced.whole(traced)
-        if not span or span.held_ns < CREATION_NS:
-            return False
-        return any(
-            pause.start_ns - LISTED_LATE_NS <= span.start_ns and span.last_start_ns <= pause.end_ns
-            for pause in self.census_pauses
-        )
-
-    def hidden_pauses(self, period: Interval) -> list[Interval]:
-        """Those in which a process may have created a context, worked and gone behind pid 0."""
-        spans = ((p, self.device.traced.within(HIDDEN, *p)) for p in self.census_pauses if p.touches(period))
-        return [pause for pause, span in spans if span and span.held_ns >= CREATION_NS]
+        return None if owner not in self._traced.spans or self._may_be_jobs(owner) else False
 
     @cached_property
-    def has_mps(self) -> bool:
-        return any("mps" in lifetime.kinds for lifetime in self.lifetimes.values())
+    def job_owners(self) -> set[Owner]:
+        return set(filter(self.belongs, self.owners))
 
     @cached_property
-    def lists_kinds(self) -> bool:
-        """Whether the lists tell graphics contexts from compute contexts."""
-        return any(lifetime.kinds - {"mps"} for lifetime in self.lifetimes.values())
+    def job_was_there_first(self) -> bool:
+        """One of its contexts is older than our watching, so it may hold the engine without any record."""
+        start_ns, listed = self.analysis.job_period.start_ns, self.job_owners & self.lifetimes.keys()
+        return any(self.lifetimes[owner].first_ns <= start_ns for owner in listed)
 
     @property
-    def census_pauses(self) -> list[Interval]:
-        return self.device.process_list.pauses
+    def job_was_alone(self) -> bool:
+        """Nobody else had a context when the watching began."""
+        return self.pids_are_ours and all(
+            p in self.job_owners for p, t in self.lifetimes.items() if t.preexisting
+        )
 
     @cached_property
-    def lists_host_pids(self) -> bool:
-        """Some drivers do not translate their lists for a PID namespace. Then trace and census agree."""
-        traced = self.device.traced.spans.keys() - {self.device.stay_owners.resident}
-        is_namespace = not (self.process_table.in_host_pid_namespace or self.clients)
-        return is_namespace and not traced.isdisjoint(self.lifetimes)
+    def job_uses_mps(self) -> bool:
+        """A job that was never listed while there were clients may have been one, too briefly to be seen."""
+        if listed := self.job_owners & self.lifetimes.keys():
+            return any("mps" in self.lifetimes[owner].kinds for owner in listed)
+        return self.has_mps and bool(self.job_owners)
+
+    @property
+    def job_has_kernels(self) -> bool:
+        return any(map(self.belongs, self.analysis.kernels.on(self.uuid)))
+
+    @cached_property
+    def has_nameless_part(self) -> bool:
+        """In a namespace we may not look at another user's process, so it may be the job's."""
+        if not (job := self.analysis.job) or self.pids_are_ours or HIDDEN not in self._traced.spans:
+            return False
+        is_attached = len(job.roots) > 1 or any(scope != JobScope() for scope in self.analysis.job_scopes)
+        return any(
+            not owner.process and (is_attached or not t.preexisting) for owner, t in self.lifetimes.items()
+        )
+
+    def outlived_the_command(self, listed: Owner) -> bool:
+        job, end, process = self.analysis.job, self.analysis.job_end, self.process(listed)
+        if not (job and end and end.status is not None and process and listed in self.job_owners):
+            return False
+        is_there = self.lifetimes[listed].gone_ns is None and process.key not in self.process_table.exits_ns
+        return is_there and not set(job.roots[:1]).isdisjoint(process.ancestors)
+
+    def ran_after_leaving(self, traced: Owner) -> bool:
+        listed = self.matches.groups[traced].listed if traced in self.matches.groups else {traced}
+        gone = [self.lifetimes[each].gone_ns or FOREVER for each in listed if each in self.lifetimes]
+        if not gone and traced.process:
+            gone = [self.process_table.exits_ns.get(traced.process, FOREVER)]
+        span = None if traced in self.clients else self._traced.whole(traced)
+        return bool(span and gone and span.last_start_ns > max(gone) + SOONEST_STAY_NS)
+
+    def may_be_mismatched(self, listed: Owner) -> bool:
+        """It may have no pid in the trace at all, and a process outside may have come at that time."""
+        group, lifetime = self.matches.groups.get(listed), self.lifetimes.get(listed)
+        if not (group and lifetime and lifetime.ended_early):
+            return False
+        spans = filter(None, map(self._traced.whole, group.traced))
+        period = Interval(lifetime.first_ns, max(lifetime.last_ns, *(span.start_ns for span in spans)))
+        memory = self.device.process_list.memory
+        return any(map(period.touches, self.census_pauses)) or not memory.is_all_listed(period)
+
+    def more_pids_than_processes(
+        self, traced: Collection[Owner], others: Iterable[Owner]
+    ) -> tuple[int, int] | None:
+        """Counts the pids, and the job's processes and the `others` that could be behind them."""
+        if self.pids_are_ours and not self.clients:
+            return None
+        processes = {listed for listed in others if any(self.may_match(pid, listed) for pid in traced)}
+        for pid in traced:
+            processes |= self._unaccounted_job_processes(pid)
+            processes |= (
+                self.matches.groups[pid].listed & self.job_owners if pid in self.matches.groups else set()
+            )
+        pids = sum(not self.escaped_census(pid) for pid in traced)
+        return (pids, len(processes)) if pids > len(processes) else None
+
+    def _may_be_jobs(self, traced: Owner) -> bool:
+        return self.escaped_census(traced) or bool(self._unaccounted_job_processes(traced))
 
     @cached_property
     def _group_belongs(self) -> dict[Group, bool | None]:
@@ -142,34 +304,27 @@ class Resolver:
                 found[group] = False if is_foreign else None
         return found
 
-    def is_job(self, process: Process) -> bool:
-        job, scopes = self.analysis.job, self.analysis.job_scopes
-        if job and not {process.key, *process.ancestors}.isdisjoint(job.roots):
-            return True
-        return any(scope.includes(process) for scope in scopes)
-
-    def unaccounted_job_processes(self, traced: Owner) -> set[Owner]:
+    def _unaccounted_job_processes(self, traced: Owner) -> set[Owner]:
         """In a PID namespace, the job's processes that could be behind a host pid that matches none."""
         if traced in self.clients:
             return self.guests.suspects.get(traced, set())
-        span = self.device.traced.whole(traced)
-        if span is None:
+        if (span := self._traced.whole(traced)) is None:
             return set()
-        scans = (scan for scan in self.process_table.openers if scan.t_ns >= span.start_ns - WITHIN_NS)
-        scan = next(scans, None)
-        openers = {Owner(None, key) for key in scan.processes} if scan else set()
-        if any(self.process_table.process(owner) for owner in self.lifetimes) and (
-            span.last_start_ns - span.start_ns > 2 * WITHIN_NS
-        ):
-            openers = set()  # the census would have listed a process that kept a context for so long
-        listed = {
-            owner
-            for owner, lifetime in self.lifetimes.items()
-            if lifetime.overlaps(span.start_ns, span.end_ns)
+        candidates = {
+            p for p, lifetime in self.lifetimes.items() if lifetime.overlaps(span.start_ns, span.end_ns)
         }
+        # A working process list would have shown a process that kept a context for long.
+        is_long = span.last_start_ns - span.start_ns > 2 * NEAR_LISTING_NS
+        if not (is_long and any(map(self.process_table.process, self.lifetimes))):
+            scans = (
+                scan for scan in self.process_table.openers if scan.t_ns >= span.start_ns - NEAR_LISTING_NS
+            )
+            candidates |= (
+                {Owner(None, key) for key in scan.processes} if (scan := next(scans, None)) else set()
+            )
         return {
             owner
-            for owner in openers | listed
+            for owner in candidates
             if (process := self.process_table.process(owner))
             and self.is_job(process)
             and process.start_ns <= span.start_ns

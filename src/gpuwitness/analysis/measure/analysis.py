@@ -1,26 +1,27 @@
 """The one analysis behind every command. Live and replayed frames take the same path through it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
-from gpuwitness.analysis.identity.by_count import match
 from gpuwitness.analysis.measure.clocks import WallClock
 from gpuwitness.analysis.measure.copies.threads import Sleep
 from gpuwitness.analysis.measure.coverage import CoverageLog
-from gpuwitness.analysis.measure.device import Device
+from gpuwitness.analysis.measure.device import Device, DeviceRecord
 from gpuwitness.analysis.measure.kernels.buffer import KernelBuffer
 from gpuwitness.analysis.measure.packet_device import PacketDevice
-from gpuwitness.analysis.measure.process_table import Clients, ProcessTable
+from gpuwitness.analysis.measure.process_table import Clients, Owner, ProcessTable
 from gpuwitness.analysis.measure.totals import Step, Totals
 from gpuwitness.analysis.measure.unified_memory.totals import MemoryTotals
 from gpuwitness.evidence.activity import ActivityRecord
 from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice, RunningTime, Work
 from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
-from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.job import Job, JobEnd, JobScope
-from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome
-from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork, ThreadActivity
-from gpuwitness.evidence.processes import Census, Exit, Openers, Process
+from gpuwitness.evidence.machine import Gpu, Host, HostClock, SelftestOutcome
+from gpuwitness.evidence.memory import MemoryRecord
+from gpuwitness.evidence.origin import Origin
+from gpuwitness.evidence.other_engines import ThreadActivity
+from gpuwitness.evidence.processes import Exit, Openers, Process
 from gpuwitness.evidence.stream import AnyRecord, Frame
+from gpuwitness.intervals import Interval
 from gpuwitness.units import SECOND
 
 _JOBLESS_NS = 300 * SECOND
@@ -33,7 +34,7 @@ def step_for(length_ns: int) -> int:
 
 
 class Analysis:
-    """Feed it frames, call `finish`, and give it to `reporting.build_report`.
+    """Feed it frames, call `finish`, and give it to `summary.build.build_report`.
 
     Each settled `Step` is added to `totals` and passed to the `listeners`. Unless `step_ns` fixes it, its
     length follows that of the stream so far.
@@ -80,8 +81,6 @@ class Analysis:
             return
         for record in frame.records:
             self._add(record, frame)
-            if isinstance(record, ActivityRecord):
-                self.kernels.add(record, frame, self.totals)
             for listener in self.record_listeners:
                 listener(record, frame)
         step_ns = self._step_ns
@@ -104,16 +103,26 @@ class Analysis:
             self._publish(device.finish(self.coverage_log.end_ns, self._step_ns))
         self.kernels.finish(self.devices)
 
-    def forget(self, before_ns: int) -> None:
+    def forget(self, before_ns: int, matched: Callable[[Device], Collection[Owner]]) -> None:
         """For monitors that run for days: drops processes and gaps that ended before then. Not with a job."""
         assert self.job is None
         self.coverage_log.forget(before_ns)
         for device in self.devices.values():
-            device.forget(before_ns, match(device, self.process_table).groups)
+            device.forget(before_ns, matched(device))
         holders = {owner for device in self.devices.values() for owner in device.process_list.lifetimes}
         self.process_table.forget(before_ns, holders)
         self.clients.forget(before_ns, holders)
         self.sleep.forget(before_ns)
+
+    @property
+    def job_period(self) -> Interval:
+        """From the job's start to its end, or as far as it has come. Without a job, that of the totals."""
+        log, job = self.coverage_log, self.job
+        if job is None:
+            return Interval(max(log.start_ns or 0, self.totals.from_ns), min(log.end_ns, self.totals.to_ns))
+        if self.job_end:
+            return Interval(job.t_ns, self.job_end.t_ns)
+        return Interval(job.t_ns, log.end_ns if self.finished else max(log.watermark_ns, job.t_ns))
 
     @property
     def _step_ns(self) -> int:
@@ -122,31 +131,21 @@ class Analysis:
     def _add(self, record: AnyRecord, frame: Frame) -> None:
         self.memory.add(record, frame.source)
         match record:
-            case (
-                Switches()
-                | LoadSamples()
-                | Census()
-                | ClockPair()
-                | Gauges()
-                | DeviceCounters()
-                | EngineWork()
-            ):
-                self._device(record.gpu).add(record, frame.t_ns)
             case Gpu():
                 self._device(record.uuid).add(record, frame.t_ns)
+            case _ if isinstance(record, DeviceRecord):
+                self._device(record.gpu).add(record, frame.t_ns)
             case Process() | Exit() | Openers():
                 self.process_table.add(record)
             case ThreadActivity():
                 self.sleep.add(record)
             case Client() | OpenDevice() | DisplayList() | Caveat():
                 self.clients.add(record)
-            case Metered() if record.gpu not in self.devices:
-                start_ns = self.coverage_log.end_ns
-                self.devices[record.gpu] = PacketDevice(
-                    record.gpu, start_ns, self.process_table, self.coverage_log, self.sleep
-                )
-            case Work() | RunningTime() if isinstance(metered := self.devices.get(record.gpu), PacketDevice):
-                metered.add_time(record)
+            case Metered():
+                self._device(record.gpu, PacketDevice)
+            case Work() | RunningTime():
+                if isinstance(of_packets := self.devices.get(record.gpu), PacketDevice):
+                    of_packets.add_time(record)
             case HostClock():
                 if jump := self.wall_clock.add(record):
                     self.coverage_log.gaps.append(jump)
@@ -172,10 +171,14 @@ class Analysis:
                 self.job_end = record
                 for device in self.devices.values():
                     device.mark(record.t_ns)
+            case _ if isinstance(record, ActivityRecord):
+                self.kernels.add(record, frame, self.totals)
+            case _ if not isinstance(record, MemoryRecord | Origin):
+                raise TypeError(f"the analysis does not know {type(record).__name__}")
 
-    def _device(self, uuid: str) -> Device:
+    def _device(self, uuid: str, kind: type[Device] = Device) -> Device:
         if uuid not in self.devices:
-            self.devices[uuid] = Device(
+            self.devices[uuid] = kind(
                 uuid, self.coverage_log.end_ns, self.process_table, self.coverage_log, self.sleep
             )
             self.devices[uuid].selftest = self.selftests.get(uuid)

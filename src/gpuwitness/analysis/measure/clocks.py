@@ -13,6 +13,8 @@ _SLEW = 0.001
 
 
 class GpuClock:
+    """The offset from one GPU's clock to the monotonic clock."""
+
     def __init__(self) -> None:
         self.offset_ns: int | None = None
         """Add it to a GPU time."""
@@ -35,6 +37,8 @@ class GpuClock:
 
 
 class WallClock:
+    """The offset from the monotonic clock to Unix time."""
+
     def __init__(self) -> None:
         self._last: HostClock | None = None
 

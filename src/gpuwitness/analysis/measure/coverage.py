@@ -1,12 +1,14 @@
 """Whether the stream is whole: which sources covered what, and where frames are missing."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from gpuwitness.evidence.coverage import Coverage, Gap, Kind, SourceFailed, Unavailable
 from gpuwitness.evidence.stream import OBSERVER, Frame
+from gpuwitness.intervals import Interval, holes
 from gpuwitness.units import FOREVER, SECOND
 
 _LONGEST_WAIT_NS = 30 * SECOND
@@ -17,6 +19,8 @@ alone is no measure: an observer that was stopped stamps a frame of its own befo
 
 @dataclass
 class _Source:
+    """How far one source's frames have come."""
+
     t_ns: int
     sequence: int = -1
     heard_at_frame: int = 0
@@ -48,6 +52,8 @@ class CoverageInterval:
 
 
 class CoverageLog:
+    """Which source covered which GPU when, and every gap."""
+
     def __init__(self) -> None:
         self.gaps: list[Gap] = []
         self.refusals: dict[tuple[str | None, Kind], Unavailable] = {}
@@ -127,6 +133,9 @@ class CoverageLog:
 
     def touches(self, gpu: str, kind: Kind, start_ns: int, end_ns: int) -> bool:
         return any(w.start_ns <= end_ns and w.end_ns >= start_ns for w in self.intervals(gpu, kind))
+
+    def untraced(self, gpu: str, period: Interval) -> Iterator[Interval]:
+        return holes(((each.start_ns, each.end_ns) for each in self.intervals(gpu, "trace")), period)
 
     def refusal(self, gpu: str, kind: Kind) -> Unavailable | None:
         return self.refusals.get((gpu, kind)) or self.refusals.get((None, kind))

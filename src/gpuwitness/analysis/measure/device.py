@@ -16,14 +16,15 @@ from gpuwitness.analysis.measure.load.from_trace import Splitter
 from gpuwitness.analysis.measure.load.slots import Shares, Slots, from_samples
 from gpuwitness.analysis.measure.load.switch_costs import Costs, calibration_of
 from gpuwitness.analysis.measure.occupancy import Occupancy, Span, StayOwners
-from gpuwitness.analysis.measure.process_list import PROMPT_NS, ProcessList
+from gpuwitness.analysis.measure.process_list import ProcessList
 from gpuwitness.analysis.measure.process_table import HIDDEN, RESIDENT, Owner, ProcessTable
 from gpuwitness.analysis.measure.samples import SampleQueue
 from gpuwitness.analysis.measure.stays import RESIDENT_CONTEXT, Stays, pid_of
 from gpuwitness.analysis.measure.switch_decoder import SwitchDecoder
 from gpuwitness.analysis.measure.totals import Step
-from gpuwitness.analysis.measure.trace_health import SAMPLE_REACH_NS, LoadWhileEmpty, TraceHealth
+from gpuwitness.analysis.measure.trace_health import LoadWhileEmpty, TraceHealth
 from gpuwitness.analysis.measure.use_over_time import Peaks, UseOverTime
+from gpuwitness.analysis.timing import MISNAMED_NS, PROMPT_POLL_NS, SAMPLE_REACH_NS
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.machine import Gauges, Gpu, SelftestOutcome
@@ -36,13 +37,13 @@ _LOOKAHEAD_NS = 100 * MS
 """How a stay ended shows in the stays after it."""
 _SAMPLE_WAIT_NS = 3 * SECOND
 _LONGEST_STEP_NS = 60 * SECOND
-_MISNAMED_NS = 300 * MS
-"""For this long after its first listing, a process may be given the samples of an earlier one."""
 
-DeviceRecord = Gpu | Gauges | ClockPair | Switches | LoadSamples | Census | DeviceCounters | EngineWork
+DeviceRecord = Gauges | ClockPair | Switches | LoadSamples | Census | DeviceCounters | EngineWork
 
 
 class Device:
+    """One GPU with a trace of context switches, or with load samples alone."""
+
     def __init__(
         self, uuid: str, start_ns: int, process_table: ProcessTable, coverage_log: CoverageLog, sleep: Sleep
     ) -> None:
@@ -72,7 +73,7 @@ class Device:
         """How many of `_stays` are in the occupancy."""
         self._tracing: CoverageInterval | None = None
 
-    def add(self, record: DeviceRecord, t_ns: int) -> None:
+    def add(self, record: DeviceRecord | Gpu, t_ns: int) -> None:
         match record:
             case Switches():
                 if self._clock.offset_ns is None or self._tracing is None:
@@ -90,7 +91,7 @@ class Device:
                         self.mark(t_ns)
                 elif self.process_list.changes_ns[-1:] == [record.t_ns]:
                     self.mark(record.t_ns)
-                    if record.previous_ns and record.t_ns - record.previous_ns > PROMPT_NS:
+                    if record.previous_ns and record.t_ns - record.previous_ns > PROMPT_POLL_NS:
                         self.mark(record.previous_ns)
             case ClockPair():
                 if jump := self._clock.add(record):
@@ -270,7 +271,7 @@ class Device:
         for t_ns, pid, percent in self._samples.take_processes(end_ns):
             owner = self.process_list.owner(pid, t_ns)
             lifetime = self.process_list.lifetimes.get(owner)
-            if not lifetime or t_ns < lifetime.first_ns + (0 if lifetime.preexisting else _MISNAMED_NS):
+            if not lifetime or t_ns < lifetime.first_ns + (0 if lifetime.preexisting else MISNAMED_NS):
                 continue
             if self.stay_owners.resident == RESIDENT and lifetime.preexisting:
                 around = stays.between(t_ns - 5 * MS, t_ns + 5 * MS).context.tolist()

@@ -43,6 +43,8 @@ class Span:
 
 
 class Occupancy:
+    """Each owner's stays, added up between the moments that were marked."""
+
     def __init__(self) -> None:
         self.spans: dict[Owner, list[Span]] = defaultdict(list)
         self._edges_ns: list[int] = []
@@ -112,6 +114,8 @@ _LIFE_BIT = 24
 
 
 class Owned(NamedTuple):
+    """Stays with their owners."""
+
     stays: Stays
     contexts: Ints
     """Each one once, and sorted."""
@@ -122,6 +126,8 @@ class Owned(NamedTuple):
 
 
 class StayOwners:
+    """Turns the contexts of one GPU's trace into owners."""
+
     def __init__(self, process_table: ProcessTable) -> None:
         self.resident = RESIDENT
         """Who held the engine when the trace began, once a sample has named them."""

@@ -4,22 +4,18 @@ from dataclasses import dataclass, field
 
 from gpuwitness.analysis.measure.copies.used_memory import UsedMemory
 from gpuwitness.analysis.measure.process_table import Owner, ProcessTable
+from gpuwitness.analysis.timing import NEAR_LISTING_NS, PROMPT_POLL_NS, SLOW_ANSWER_NS
 from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Census, ContextKind
 from gpuwitness.intervals import Interval
-from gpuwitness.units import MS, SECOND
 
-LISTED_LATE_NS = 100 * MS
-"""A process has been first listed as much as 68 ms after its first stay."""
-PROMPT_NS = 250 * MS
-"""Polls that are further apart than this cannot place a process's going."""
 _CONTEXT_BYTES = 64 << 20
 """A process is listed with up to 32 MiB until it has been on the engine, and then with 100 MiB or more."""
-_SLOW_ANSWER_NS = 2 * SECOND
-"""A poll is stamped before the driver answers, so it can list a process that was born after that."""
 
 
 @dataclass
 class ContextLifetime:
+    """From when to when the driver listed one process, and with what."""
+
     absent_ns: int
     """The last poll without it, or failing that the first with it."""
     first_ns: int
@@ -39,13 +35,15 @@ class ContextLifetime:
     def ended_early(self) -> bool:
         """It was seen only while its context was being created, so it need not have reached the engine."""
         is_small = self.peak_memory_bytes is not None and self.peak_memory_bytes < _CONTEXT_BYTES
-        return is_small and self.last_ns - self.first_ns < 500 * MS
+        return is_small and self.last_ns - self.first_ns < NEAR_LISTING_NS
 
     def overlaps(self, start_ns: int, end_ns: int) -> bool:
         return self.first_ns <= end_ns and (self.gone_ns is None or self.gone_ns > start_ns)
 
 
 class ProcessList:
+    """The driver's list of the processes that hold a context on one GPU, over time."""
+
     def __init__(self, process_table: ProcessTable) -> None:
         self.lifetimes: dict[Owner, ContextLifetime] = {}
         self.changes_ns: list[int] = []
@@ -67,7 +65,9 @@ class ProcessList:
             lifetime = self.lifetimes[owner]
             lifetime.last_ns = max(lifetime.last_ns, census.previous_ns or 0)
             lifetime.gone_ns, lifetime.memory_bytes = census.t_ns, None
-            lifetime.proven_until_ns = previous_ns if census.t_ns - previous_ns > PROMPT_NS else census.t_ns
+            lifetime.proven_until_ns = (
+                previous_ns if census.t_ns - previous_ns > PROMPT_POLL_NS else census.t_ns
+            )
         for holder in census.holders:
             new = ContextLifetime(previous_ns, census.t_ns, census.t_ns, preexisting=not self._started)
             lifetime = self._recent[listed[holder.pid]] = self.lifetimes.setdefault(listed[holder.pid], new)
@@ -102,7 +102,7 @@ class ProcessList:
         """A holder stays who it was for as long as the driver lists it, unless its pid is reused."""
         owner, known = self._process_table.listed(pid, t_ns), self._listed.get(pid)
         if known is None:
-            later = self._process_table.listed(pid, t_ns + _SLOW_ANSWER_NS)
+            later = self._process_table.listed(pid, t_ns + SLOW_ANSWER_NS)
             return later if later.process and not owner.process else owner
         # In a namespace, another user's process gets a name only by chance. It must not pass for a newcomer.
         stays_unnamed = not (known.process or self._process_table.in_host_pid_namespace)

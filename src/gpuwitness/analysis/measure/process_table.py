@@ -1,20 +1,16 @@
 """Who a pid, or a client of a foreign driver, was at a given time."""
 
-import shlex
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpuwitness.analysis.timing import NAMED_AFTER_EXIT_NS
 from gpuwitness.evidence.clients import Caveat, Client, DisplayList, OpenDevice
 from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID
 from gpuwitness.evidence.machine import Host
 from gpuwitness.evidence.processes import Exit, Openers, Process, ProcessKey
-from gpuwitness.report import ProcessReport, Reason
-from gpuwitness.units import SECOND
-
-_OUTLIVES_NS = SECOND
-"""How long the driver may go on naming a process that has exited."""
+from gpuwitness.report import Reason
 
 
 class Owner(NamedTuple):
@@ -40,6 +36,8 @@ NOT_PROCESSES = frozenset({HIDDEN, KERNEL, UNSEEN, RESIDENT, COPIES})
 
 
 class ProcessTable:
+    """Every process that a source has described, by pid and start time."""
+
     def __init__(self) -> None:
         self.host: Host | None = None
         self.openers: list[Openers] = []
@@ -98,13 +96,15 @@ class ProcessTable:
     def _alive(self, pid: int, t_ns: int) -> ProcessKey | None:
         started = [process.key for process in self._by_pid.get(pid, {}).values() if process.start_ns <= t_ns]
         key = max(started, default=None)
-        return key if key and t_ns <= self.exits_ns.get(key, t_ns) + _OUTLIVES_NS else None
+        return key if key and t_ns <= self.exits_ns.get(key, t_ns) + NAMED_AFTER_EXIT_NS else None
 
 
 ClientRecord = Client | OpenDevice | DisplayList | Caveat
 
 
 class Clients:
+    """The users of a driver outside our operating system, as Windows' is under WSL2."""
+
     def __init__(self) -> None:
         self.by_owner: dict[Owner, Client] = {}
         self.open_devices: dict[Hashable, OpenDevice] = {}
@@ -131,23 +131,3 @@ class Clients:
         self.open_devices = {
             key: s for key, s in self.open_devices.items() if (s.gone_ns or before_ns) >= before_ns
         }
-
-
-def relabel(row: ProcessReport, client: Client, process: Process | None) -> ProcessReport:
-    """A client's number is our own invention, and no reader should see it."""
-    name = row.name or client.name
-    return replace(
-        row,
-        pid=process.pid if process else None,
-        driver_pid=client.pid,
-        name=name,
-        place=client.place,
-        unnamed_because=None if name else "it was gone when we looked",
-    )
-
-
-def excuses(client: Client) -> list[str]:
-    """Such a driver cannot tell graphics from compute, so the user has to say which it was."""
-    if client.name is None:
-        return [f"--allow {client.pid}"]
-    return [f"{option} {shlex.quote(client.name)}" for option in ("--allow", "--display")]

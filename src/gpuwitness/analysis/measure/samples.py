@@ -15,6 +15,8 @@ _MOST_BLIND_SLOTS = 500
 
 
 class SampleQueue:
+    """Cuts the device's samples into each step's slots."""
+
     def __init__(self) -> None:
         self._device: deque[tuple[int, int, float]] = deque()
         self.bridged_until_ns = 0

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuwitness.analysis.measure.stays import RESIDENT_CONTEXT, UNSEEN_CONTEXT, Stays, context_keys
+from gpuwitness.analysis.timing import DISORDER_NS
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import Switches, Tag
 from gpuwitness.intervals import Ints
-from gpuwitness.units import FOREVER, MS
+from gpuwitness.units import FOREVER
 
-_DISORDER_NS = 50 * MS
-"""Times may be out of order by less than this: hidden ones are blurred, and the clock's offset moves."""
 _NO_TIME = -FOREVER
 
 
@@ -108,10 +107,10 @@ class SwitchDecoder:
         for index in np.flatnonzero((times[:-1] == _NO_TIME) & (tags[:-1] != Tag.START)):
             times[index] = times[index + 1]
         # A frame's time is taken before its drain, and the driver may keep that waiting.
-        from_the_future = times > now_ns + 1000 * _DISORDER_NS
+        from_the_future = times > now_ns + 1000 * DISORDER_NS
         times[from_the_future] = _NO_TIME
         ordered = np.maximum.accumulate(times)
-        from_the_past = (times < ordered - _DISORDER_NS) & (times != _NO_TIME) & (contexts >= 0)
+        from_the_past = (times < ordered - DISORDER_NS) & (times != _NO_TIME) & (contexts >= 0)
         # Another reader may have left records from before we came.
         from_the_past &= np.maximum.accumulate(np.where(contexts == RESIDENT_CONTEXT, times, 0)) < ordered
         if (wrong := np.flatnonzero(from_the_past | from_the_future)).size:

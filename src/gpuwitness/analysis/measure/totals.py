@@ -1,19 +1,21 @@
 """The steps in which the analysis settles time, and their sums over a period."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gpuwitness.analysis.measure.load.slots import Shares
-from gpuwitness.analysis.measure.process_table import Owner
-from gpuwitness.intervals import Flags, Floats, Ints
+from gpuwitness.analysis.measure.process_table import RESIDENT, UNSEEN, Owner
+from gpuwitness.intervals import Ints
+from gpuwitness.report.bars import Bars
+from gpuwitness.report.figures import MOST_UNSAMPLED, Figures
 from gpuwitness.units import FOREVER
 
 
-def is_guess(unknown_ns: float | Floats, high_ns: float | Floats) -> bool | Flags:
-    """Whether so much of the time went without a sample that only the bounds are worth giving."""
-    return unknown_ns > 0.1 * high_ns
+def unattributed(is_preexisting: bool) -> list[Owner]:
+    """Those whose time may have been a process's own, and so is in its upper bound."""
+    return [UNSEEN, RESIDENT] if is_preexisting else [UNSEEN]
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,21 @@ class Step:
     def end_ns(self) -> int:
         return int(self.shares.slots.edges[-1])
 
+    def stays_in(self, owner: Owner, start_ns: int, end_ns: int) -> Bars:
+        """Cut to the period. A stay is counted where it begins."""
+        start, end = self.stays[owner]
+        begins = (start >= start_ns) & (start < end_ns) & ((start != self.attached_ns) | (end == start))
+        start, end = np.maximum(start, start_ns), np.minimum(end, end_ns)
+        present = (end > start) | begins
+        start, end = start[present], np.maximum.accumulate(end[present])  # packets may overlap
+        held_ns = np.minimum(end - start, np.diff(end, prepend=start[:1]))
+        return Bars(start, end, held_ns, begins[present].astype(np.int64))
+
 
 @dataclass(slots=True)
 class Use:
+    """One owner's time on one GPU, before it is finished as `Figures`."""
+
     held_ns: int = 0
     busy_ns: float = 0
     low_ns: float = 0
@@ -54,7 +68,17 @@ class Use:
     @property
     def is_known(self) -> bool:
         """Whether `busy_ns` is worth giving beside its bounds."""
-        return not is_guess(self.unknown_ns, self.high_ns)
+        return self.unknown_ns <= MOST_UNSAMPLED * self.high_ns
+
+    def finished(self, anyones: "Use | None" = None) -> Figures:
+        """The one place where figures are finished. `anyones` is the `unattributed` time."""
+        most = self + anyones if anyones else self
+        busy_ns = round(self.busy_ns) if most.is_known else None
+        return Figures(self.held_ns, busy_ns, round(self.low_ns), round(max(most.high_ns, self.busy_ns)))
+
+    def at_most(self, most_ns: int) -> "Use":
+        busy_ns, low_ns, high_ns = (min(ns, most_ns) for ns in (self.busy_ns, self.low_ns, self.high_ns))
+        return replace(self, busy_ns=busy_ns, low_ns=low_ns, high_ns=high_ns)
 
     def __add__(self, other: "Use") -> "Use":
         return Use(
@@ -71,6 +95,8 @@ class Use:
 
 @dataclass
 class GpuTotals:
+    """One GPU's time in a period, by owner."""
+
     uses: dict[Owner, Use] = field(default_factory=lambda: defaultdict(Use))
     switching_ns: float = 0
     traced_ns: int = 0
@@ -101,8 +127,9 @@ class Totals:
         figures = np.array([fraction @ shares.busy, low, high, fraction @ shares.unknown]).T.tolist()
         for owner, times_ns in zip(shares.owners, figures, strict=True):
             use = Use()
-            if owner in step.stays:
-                _hold(use, *step.stays[owner], start_ns, end_ns, step.attached_ns)
+            if owner in step.stays and len((cut := step.stays_in(owner, start_ns, end_ns)).start):
+                use.held_ns, use.stays = int(cut.held_ns.sum()), int(cut.stays.sum())
+                use.first_ns, use.last_ns = int(cut.start[0]), int(cut.end[-1])
             most_ns = use.held_ns if owner in step.stays and owner != step.copy_owner else FOREVER
             use.busy_ns, use.low_ns, use.high_ns, use.unknown_ns = (min(ns, most_ns) for ns in times_ns)
             if use.busy_ns or use.high_ns or use.held_ns or use.stays:
@@ -111,13 +138,3 @@ class Totals:
         totals.traced_ns += (end_ns - start_ns) * step.traced
         totals.sampled_ns += float(inside @ ~np.isnan(slots.percent))
         totals.device_busy_ns += float(np.nansum(fraction * slots.busy))
-
-
-def _hold(use: Use, start: Ints, end: Ints, start_ns: int, end_ns: int, attached_ns: int | None) -> None:
-    starts_inside = (start >= start_ns) & (start < end_ns) & ((start != attached_ns) | (end == start))
-    start, end = np.maximum(start, start_ns), np.minimum(end, end_ns)
-    if (present := (end > start) | starts_inside).any():
-        start, end = start[present], end[present]
-        covered = np.maximum.accumulate(end)  # packets may overlap
-        use.held_ns = int(np.minimum(covered - start, np.diff(covered, prepend=start[0])).sum())
-        use.stays, use.first_ns, use.last_ns = int(starts_inside.sum()), int(start[0]), int(covered[-1])

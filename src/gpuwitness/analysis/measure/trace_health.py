@@ -11,14 +11,10 @@ from gpuwitness.analysis.measure.process_list import ProcessList
 from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
 from gpuwitness.analysis.measure.stays import Stays
 from gpuwitness.analysis.measure.switch_decoder import SwitchRecord
+from gpuwitness.analysis.timing import LONGEST_SWITCH_NS, NEAR_LISTING_NS, SAMPLE_REACH_NS
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import Tag
-from gpuwitness.units import MS, format_duration
-
-SAMPLE_REACH_NS = 450 * MS
-"""A sample's load may stem from work this long before it."""
-_HOLE_NS = 5 * MS
-_COMING_OR_GOING_NS = 500 * MS
+from gpuwitness.units import format_duration
 
 
 @dataclass
@@ -54,7 +50,7 @@ class TraceHealth:
         ended = np.append(before.context if before else -1, stays.context[:-1])
         contexts, from_the_back = np.unique(stays.context[::-1], return_index=True)
         last_starts = dict(zip(contexts.tolist(), stays.start[::-1][from_the_back].tolist(), strict=True))
-        for index in np.flatnonzero(stays.start - ended_ns > _HOLE_NS).tolist():
+        for index in np.flatnonzero(stays.start - ended_ns > LONGEST_SWITCH_NS).tolist():
             follower = int(stays.context[index])
             if follower >= 0 and (follower in self._last_start_ns or follower in stays.context[:index]):
                 hole = _Stretch(int(ended_ns[index]), int(stays.start[index]))
@@ -70,8 +66,8 @@ class TraceHealth:
         """Those that no context's coming or going explains."""
         changes = process_list.changes_ns
         for hole in self._holes:
-            near = changes[bisect_left(changes, hole.start_ns - _COMING_OR_GOING_NS) :][:1]
-            if not near or near[0] > hole.end_ns + _COMING_OR_GOING_NS:
+            near = changes[bisect_left(changes, hole.start_ns - NEAR_LISTING_NS) :][:1]
+            if not near or near[0] > hole.end_ns + NEAR_LISTING_NS:
                 detail = f"it has a hole of {format_duration(hole.end_ns - hole.start_ns)}"
                 yield Gap(self._gpu, "trace_inconsistent", hole.start_ns, hole.end_ns, detail)
 
@@ -86,6 +82,11 @@ _DETAIL = "the GPU was under load, and it has nobody on the engine"
 
 
 class LoadWhileEmpty:
+    """Load while the trace has nobody on the engine, on a GPU whose idle contexts leave by themselves.
+
+    It is either a copy engine's, or work that the trace has missed.
+    """
+
     def __init__(self) -> None:
         self._loaded: list[_Stretch] = []
 

@@ -50,6 +50,8 @@ _ALMOST_A_SECOND_NS = SECOND - 20 * MS
 
 
 class _Second(NamedTuple):
+    """The loads in one sliding second, or the highest in several."""
+
     start_ns: int
     end_ns: int
     owners: list[Owner]

@@ -5,16 +5,18 @@ A process that seldom runs keeps every stay, and a stay that is far from its pro
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.measure.process_table import RESIDENT, UNSEEN, Owner
+from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.totals import Step
-from gpuwitness.intervals import Ints
-from gpuwitness.report import GpuReport, Period, ProcessReport, Report
+from gpuwitness.analysis.summary.build import build_report
+from gpuwitness.analysis.summary.processes import Rows
+from gpuwitness.evidence.job import Rules
+from gpuwitness.intervals import Interval, Ints
+from gpuwitness.report import GpuReport, Period, Report
 from gpuwitness.report.bars import Bars, Lane, Timeline
 from gpuwitness.report.snapshot import identity
 
@@ -30,20 +32,28 @@ class Lanes:
         self.timelines: list[Timeline] = []
         """One for each GPU, in the order of the report."""
         self._most_bars = most_bars
-        self._piles: dict[str, dict[tuple[Owner, bool], _Pile]] = defaultdict(lambda: defaultdict(_Pile))
+        self._grids: dict[str, dict[tuple[Owner, bool], _Grid]] = defaultdict(lambda: defaultdict(_Grid))
         self._added = 0
 
     def follow(self, analysis: Analysis) -> None:
         self._analysis = analysis
         analysis.listeners.append(self._add)
 
-    def conclude(self, report: Report) -> None:
+    def conclude(self, rules: Rules | None = None) -> Report:
+        """Builds the analysis's report, to whose rows the lanes belong."""
+        rows: dict[str, Rows] = {}
+        analysis, report = self._analysis, build_report(self._analysis, rules, rows.__setitem__)
+        offset_ns = analysis.wall_clock.unix_ns(0)
+        period = Interval((report.start_ns or 0) - offset_ns, (report.end_ns or 0) - offset_ns)
         self._fit()
-        self.timelines = [
-            Timeline(list(self._lanes(gpu, report)), list(self._untraced(gpu, report))) for gpu in report.gpus
-        ]
-        self._piles.clear()
+        for uuid, of_gpu in rows.items():
+            untraced = [
+                Period(a + offset_ns, b + offset_ns) for a, b in analysis.coverage_log.untraced(uuid, period)
+            ]
+            self.timelines.append(Timeline(list(self._lanes(uuid, of_gpu, offset_ns)), untraced))
+        self._grids.clear()
         del self._analysis
+        return report
 
     def share(self, parts: int) -> "Lanes":
         """For one of several analyses on the same page."""
@@ -56,49 +66,37 @@ class Lanes:
             return
         for owner, bars in (_traced if step.traced else _sampled)(step, start_ns, end_ns):
             if len(bars.start):
-                self._piles[step.gpu][owner, not step.traced].add(bars)
+                self._grids[step.gpu][owner, not step.traced].add(bars)
                 self._added += len(bars.start)
         if self._added > self._most_bars:
             self._fit()
 
     def _fit(self) -> None:
         """Each lane gets an equal share of what the smaller ones have left."""
-        piles = [pile for gpu in self._piles.values() for pile in gpu.values()]
-        piles.sort(key=len)
+        grids = [grid for gpu in self._grids.values() for grid in gpu.values()]
+        grids.sort(key=len)
         left, self._added = self._most_bars, 0
-        for done, pile in enumerate(piles):
-            pile.shrink(left // (len(piles) - done))
-            left -= len(pile)
+        for done, grid in enumerate(grids):
+            grid.shrink(left // (len(grids) - done))
+            left -= len(grid)
 
-    def _lanes(self, gpu: GpuReport, report: Report) -> Iterator[Lane]:
-        allow = report.job.rules.allow if report.job else ()
-        rows = _RowFinder(gpu, Resolver(self._analysis, self._analysis.devices[gpu.uuid], allow))
-        offset_ns = self._analysis.wall_clock.unix_ns(0)
-        for (owner, is_sampled), pile in self._piles[gpu.uuid].items():
-            start, end, held_ns, stays = pile.bars()
-            if row := rows.find(owner, int(start[0]) + offset_ns):
+    def _lanes(self, gpu: str, rows: Rows, offset_ns: int) -> Iterator[Lane]:
+        for (owner, is_sampled), grid in self._grids[gpu].items():
+            start, end, held_ns, stays = grid.bars()
+            if row := rows.by_owner.get(owner):
                 yield Lane(row, Bars(start + offset_ns, end + offset_ns, held_ns, stays), is_sampled)
-
-    def _untraced(self, gpu: GpuReport, report: Report) -> Iterator[Period]:
-        unix_ns, seen_ns, end_ns = self._analysis.wall_clock.unix_ns, report.start_ns or 0, report.end_ns or 0
-        for interval in self._analysis.coverage_log.intervals(gpu.uuid, "trace"):
-            if seen_ns < (until_ns := min(unix_ns(interval.start_ns), end_ns)):
-                yield Period(seen_ns, until_ns)
-            seen_ns = max(seen_ns, unix_ns(interval.end_ns))
-        if seen_ns < end_ns:
-            yield Period(seen_ns, end_ns)
 
 
 def condense(lanes: Sequence[Bars], most_bars: int) -> Bars:
     """Several lanes as one."""
     columns = [np.concatenate(column) for column in zip(*lanes, strict=True)]
-    order, pile = columns[0].argsort(kind="stable"), _Pile()
-    pile.add(Bars(*(column[order] for column in columns)))
-    pile.shrink(most_bars)
-    return pile.bars()
+    order, grid = columns[0].argsort(kind="stable"), _Grid()
+    grid.add(Bars(*(column[order] for column in columns)))
+    grid.shrink(most_bars)
+    return grid.bars()
 
 
-class _Pile:
+class _Grid:
     """One lane's bars, on a grid whose cells are 2 ** `_shift` nanoseconds long."""
 
     def __init__(self) -> None:
@@ -134,32 +132,8 @@ class _Pile:
         self._parts, self._is_joined = [Bars(start[first], np.maximum.reduceat(end, first), *sums)], True
 
 
-class _RowFinder:
-    """Finds an owner's row in the report. Rows that have the same numbers differ in when they first ran."""
-
-    def __init__(self, gpu: GpuReport, resolver: Resolver) -> None:
-        self._resolver = resolver
-        self._rows: dict[Hashable, dict[int | None, ProcessReport]] = defaultdict(dict)
-        for row in gpu.processes:
-            key = row.driver_pid if row.start_ticks is None else (row.pid, row.start_ticks)
-            self._rows[key].setdefault(row.ran.start_ns if row.ran else None, row)
-
-    def find(self, owner: Owner, first_ns: int) -> ProcessReport | None:
-        if owner in (RESIDENT, UNSEEN):  # they have a row only if something ran
-            return self._rows[None].get(first_ns) or self._rows[None].get(None)
-        process, client = self._resolver.process(owner), self._resolver.clients.get(owner)
-        rows = self._rows[process.key if process else client.pid if client else owner.driver_pid]
-        return rows.get(first_ns) or next(iter(rows.values()), None)
-
-
 def _traced(step: Step, start_ns: int, end_ns: int) -> Iterator[tuple[Owner, Bars]]:
-    for owner, (start, end) in step.stays.items():
-        begins = (start >= start_ns) & (start < end_ns) & ((start != step.attached_ns) | (end == start))
-        start, end = np.maximum(start, start_ns), np.minimum(end, end_ns)
-        present = (end > start) | begins
-        start, end = start[present], np.maximum.accumulate(end[present])  # packets may overlap
-        held_ns = np.minimum(end - start, np.diff(end, prepend=start[:1]))
-        yield owner, Bars(start, end, held_ns, begins[present].astype(np.int64))
+    return ((owner, step.stays_in(owner, start_ns, end_ns)) for owner in step.stays)
 
 
 def _sampled(step: Step, start_ns: int, end_ns: int) -> Iterator[tuple[Owner, Bars]]:

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
-from gpuwitness.analysis.measure.totals import Use
 from gpuwitness.analysis.summary.memory.sums import merge_summaries
-from gpuwitness.analysis.verdict.reasons import reason
-from gpuwitness.report import Evidence, FileReport, GpuReport, Period, ProcessReport, Reason, Report, Verdict
+from gpuwitness.analysis.verdict.decide import worst
+from gpuwitness.report import Evidence, FileReport, GpuReport, Period, ProcessReport, Reason, Report
+from gpuwitness.report.figures import Figures, known_sum, whole_sum
+from gpuwitness.report.notes import note
 from gpuwitness.report.snapshot import identity
 
 _WEAKEST_FIRST: tuple[Evidence, ...] = ("none", "sampled", "traced")
@@ -34,25 +34,6 @@ def weakest(evidence: Iterable[Evidence]) -> Evidence:
     return min(evidence, key=_WEAKEST_FIRST.index, default="none")
 
 
-def known_sum(figures: Iterable[int | None]) -> int | None:
-    """None only if all are."""
-    known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
-
-
-def whole_sum(figures: Iterable[int | None]) -> int | None:
-    """None if any is, as an upper bound must be."""
-    figures = list(figures)
-    return None if None in figures else known_sum(figures)
-
-
-def busy_sum(rows: Sequence[ProcessReport]) -> int | None:
-    """None if much of their time has only bounds."""
-    unknown_ns = sum(row.busy_high_ns or 0 for row in rows if row.busy_ns is None)
-    use = Use(high_ns=sum(row.busy_high_ns or 0 for row in rows), unknown_ns=unknown_ns)
-    return known_sum(row.busy_ns for row in rows) if use.is_known else None
-
-
 def _gpu(parts: list[GpuReport]) -> GpuReport:
     if len(parts) == 1:
         return parts[0]
@@ -65,7 +46,8 @@ def _gpu(parts: list[GpuReport]) -> GpuReport:
         evidence=weakest(part.evidence for part in parts),
         lost_records=whole_sum(part.lost_records for part in parts),
         gaps=[gap for part in parts for gap in part.gaps],
-        **_sums(parts, "busy_ns", "switching_ns"),
+        busy_ns=known_sum(part.busy_ns for part in parts),
+        switching_ns=known_sum(part.switching_ns for part in parts),
     )
 
 
@@ -76,28 +58,26 @@ def _process(parts: list[ProcessReport]) -> ProcessReport:
         role=max(parts, key=lambda part: part.busy_ns or 0).role,
         ran=Period(periods[0].start_ns, periods[-1].end_ns) if periods else None,
         peak_memory_bytes=max((p.peak_memory_bytes for p in parts if p.peak_memory_bytes), default=None),
-        busy_high_ns=whole_sum(part.busy_high_ns for part in parts),
-        busy_ns=busy_sum(parts),
-        **_sums(parts, "held_ns", "busy_low_ns", "stays"),
+        stays=known_sum(part.stays for part in parts),
+        **Figures.total(parts)._asdict(),
     )
 
 
-def _sums(parts: Sequence[object], *names: str) -> dict[str, Any]:
-    return {name: known_sum(getattr(part, name) for part in parts) for name in names}
-
-
-_WORST_FIRST: tuple[Verdict, ...] = ("contended", "unqualified", "exclusive")
-
-
 def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:
-    """A file without a job has no say in the verdict. Beside one with a job, its reasons become notes."""
+    """A file without a job has no say in the verdict. Beside one with a job, its reasons become notes.
+
+    A GPU that is in two files is listed for each. Its figures are not added: both may tell of the same time.
+    """
     judged = [part for part in parts if part[1].verdict] or parts
     aside = [(file, report) for file, report in parts if judged is not parts and not report.verdict]
-    verdicts, hostnames = {file.verdict for file, _ in parts}, {file.hostname for file, _ in parts}
-    notes = [(file, [reason("not_judged"), *report.reasons]) for file, report in aside]
+    verdicts, hostnames = (
+        [file.verdict for file, _ in parts if file.verdict],
+        {file.hostname for file, _ in parts},
+    )
+    notes = [(file, [note("not_judged"), *report.reasons]) for file, report in aside]
     return Report(
         schema=1,
-        verdict=next((verdict for verdict in _WORST_FIRST if verdict in verdicts), None),
+        verdict=worst(verdicts) if verdicts else None,
         evidence=weakest(report.evidence for _, report in judged),
         reasons=_attributed((file, report.reasons) for file, report in judged),
         gpus=[replace(gpu, file=file.path) for file, report in parts for gpu in report.gpus],

@@ -2,101 +2,73 @@
 
 from collections import defaultdict
 
-from gpuwitness.analysis.measure.process_table import (
-    COPIES,
-    HIDDEN,
-    KERNEL,
-    NOT_PROCESSES,
-    RESIDENT,
-    UNSEEN,
-    Owner,
-    relabel,
-)
-from gpuwitness.analysis.measure.totals import GpuTotals, Use
-from gpuwitness.analysis.summary.kernels import identity, with_activity, workloads
-from gpuwitness.analysis.verdict.decide import Judge
-from gpuwitness.report import COPY_ROW, JobUse, Period, Presence, ProcessReport
+from gpuwitness.analysis.measure.process_table import COPIES, RESIDENT, UNSEEN, Owner
+from gpuwitness.analysis.measure.totals import GpuTotals, Use, unattributed
+from gpuwitness.analysis.summary.kernels import with_activity
+from gpuwitness.analysis.verdict.facts import GpuFacts
+from gpuwitness.report import JobUse, Period, Presence, ProcessReport
+from gpuwitness.report.figures import Figures
 
 _ROLE_ORDER = ("job", "other", "unknown", "system", "allowed", "display", "bystander")
-_NOT_A_PROCESS = {
-    HIDDEN: "other users' processes, which only root can tell apart",
-    KERNEL: "the kernel's own or an unknown context",
-    UNSEEN: "whoever ran while we could not see",
-    COPIES: COPY_ROW,
-    RESIDENT: "whoever held the engine before the first switch",
-}
 
 
 class Rows:
-    def __init__(self, judge: Judge, totals: GpuTotals) -> None:
-        self._judge, self._resolver, self._totals = judge, judge.resolver, totals
-        self._unix_ns = judge.resolver.analysis.wall_clock.unix_ns
+    """One for each process, and for each other owner of time."""
 
-    def processes(self) -> list[ProcessReport]:
-        rows = [with_activity(self.row(each), self._resolver, each[0]) for each in self._same_processes()]
-        return sorted(
-            rows,
-            key=lambda row: (
-                _ROLE_ORDER.index(row.role),
-                -(row.busy_ns or row.busy_low_ns or 0),
-                row.pid or 0,
-            ),
+    def __init__(self, gpu: GpuFacts, totals: GpuTotals) -> None:
+        self._gpu, self._ids, self._totals = gpu, gpu.ids, totals
+        self._unix_ns = gpu.ids.analysis.wall_clock.unix_ns
+        self.by_owner: dict[Owner, ProcessReport] = {}
+        rows = []
+        for owners in self._same_processes():
+            rows.append(with_activity(self._row(owners), self._ids, owners[0]))
+            self.by_owner |= dict.fromkeys(owners, rows[-1])
+        self.in_order = sorted(
+            rows, key=lambda r: (_ROLE_ORDER.index(r.role), -(r.busy_ns or r.busy_low_ns or 0), r.pid or 0)
         )
 
-    def job(self, processes: list[ProcessReport]) -> JobUse | None:
-        owners = self._resolver.job_owners
-        if not owners:
+    def job(self) -> JobUse | None:
+        if not (owners := self._ids.job_owners):
             return None
-        held_ns, busy_ns, low_ns, high_ns = self._figures(list(owners))
-        if high_ns is not None:  # whoever could not be identified may have been the job
-            high_ns += round(self._use(list(self._judge.contention.unidentified)).high_ns)
-        if workloads(self._resolver):
-            rows = [row for row in processes if row.role == "job"]
-            if any(row.activity for row in rows) and all(row.busy_ns is not None for row in rows):
-                figures = ((row.busy_ns, row.busy_low_ns or 0, row.busy_high_ns or 0) for row in rows)
-                busy_ns, low_ns, high_ns = map(sum, zip(*figures, strict=True))
-        if self._judge.cast.job_may_be_hidden:
-            held_ns = busy_ns = low_ns = high_ns = None
-        peak = self._resolver.device.process_list.peak_memory_bytes(owners)
+        # Whoever could not be identified may have been the job.
+        figures = self._figures(list(owners), self._use(self._gpu.neighbours.unidentified).high_ns)
+        rows = [row for row in self.in_order if row.role == "job"]
+        if any(row.activity for row in rows) and all(row.busy_ns is not None for row in rows):
+            figures = Figures.total(rows)._replace(held_ns=figures.held_ns)
+        if self._gpu.roles.job_may_be_hidden:
+            figures = Figures()
         return JobUse(
-            held_ns=held_ns, busy_ns=busy_ns, busy_low_ns=low_ns, busy_high_ns=high_ns, peak_memory_bytes=peak
+            **figures._asdict(), peak_memory_bytes=self._ids.device.process_list.peak_memory_bytes(owners)
         )
 
     def _same_processes(self) -> list[list[Owner]]:
-        resolver, uses = self._resolver, self._totals.uses
-        period = resolver.analysis.totals.from_ns, resolver.analysis.totals.to_ns
-        rows: dict[Owner, list[Owner]] = defaultdict(list)
-        for owner, use in uses.items():
+        ids, rows = self._ids, defaultdict[Owner, list[Owner]](list)
+        for owner, use in self._totals.uses.items():
             # An engine that nobody is known to hold is worth a row only if something ran on it.
             if owner not in (RESIDENT, UNSEEN) or use.low_ns > 0 or (owner == UNSEEN and use.busy_ns > 0):
-                rows[resolver.matches.alias(owner)].append(owner)
-        for owner, lifetime in resolver.lifetimes.items():
-            if lifetime.overlaps(*period) and owner not in rows[owner]:
+                rows[ids.matches.alias(owner)].append(owner)
+        for owner, lifetime in ids.lifetimes.items():
+            if (
+                lifetime.overlaps(ids.analysis.totals.from_ns, ids.analysis.totals.to_ns)
+                and owner not in rows[owner]
+            ):
                 rows[owner].append(owner)
-        shown = {identity(resolver, owners[0]) for owners in rows.values() if owners}
-        rows |= {owner: [owner] for owner in workloads(resolver) if owner not in shown}
-        return [owners for owners in rows.values() if owners]
+        shown = {ids.as_listed(owners[0]) for owners in rows.values()}
+        return [
+            *rows.values(),
+            *([owner] for owner in ids.analysis.kernels.on(ids.uuid) if owner not in shown),
+        ]
 
-    def row(self, owners: list[Owner]) -> ProcessReport:
-        judge, owner = self._judge, owners[0]
-        process, lifetime, use = (
-            self._resolver.process(owner),
-            self._resolver.lifetime(owner),
-            self._use(owners),
-        )
-        held_ns, busy_ns, low_ns, high_ns = self._figures(owners)
-        driver_pids = [p.driver_pid for p in owners if p.driver_pid is not None and p.driver_pid >= 0]
-        on_host = self._resolver.process_table.in_host_pid_namespace and owner not in NOT_PROCESSES
-        row = ProcessReport(
-            pid=process.pid if process else owner.driver_pid if on_host else None,
-            driver_pid=driver_pids[0] if driver_pids else None,
-            name=process.name if process else None,
-            role=judge.role(owner),
-            held_ns=held_ns,
-            busy_ns=busy_ns,
-            busy_low_ns=low_ns,
-            busy_high_ns=high_ns,
-            stays=None if held_ns is None else use.stays,
+    def _row(self, owners: list[Owner]) -> ProcessReport:
+        owner, figures = owners[0], self._figures(owners)
+        process, lifetime, use = self._ids.process(owner), self._ids.lifetime(owner), self._use(owners)
+        role, excused_by = self._gpu.final_role(owner)
+        return ProcessReport(
+            **self._ids.identify(*owners)._asdict(),
+            **figures._asdict(),
+            role=role,
+            excused_by=excused_by,
+            stays=None if figures.held_ns is None else use.stays,
             ran=Period(self._unix_ns(use.first_ns), self._unix_ns(use.last_ns))
             if use.first_ns <= use.last_ns
             else None,
@@ -108,45 +80,24 @@ class Rows:
             user=process.user or (None if process.uid is None else str(process.uid)) if process else None,
             command=list(process.command) if process else None,
             cgroups=list(process.cgroups) if process else None,
-            unnamed_because=None if process and process.name else self._why_unnamed(owner),
-            excused_by=judge.excuse(owner),
         )
-        return relabel(row, client, process) if (client := self._resolver.clients.get(owner)) else row
 
     def _presence(self, owner: Owner) -> Presence | None:
-        if (span := self._judge.cast.in_window(owner)) is None:
+        if (span := self._gpu.neighbours.stays(owner)) is None:
             return None
-        period = self._unix_ns(span.start_ns), self._unix_ns(span.end_ns)
-        use = self._judge.cast.use_in_window(owner)
-        busy_ns = round(use.busy_ns) if use.is_known else None
-        return Presence(*period, span.held_ns, span.stays, busy_ns, round(use.low_ns), round(use.high_ns))
+        _, *busy = self._gpu.neighbours.use(owner).finished()
+        return Presence(
+            self._unix_ns(span.start_ns), self._unix_ns(span.end_ns), span.held_ns, span.stays, *busy
+        )
 
     def _use(self, owners: list[Owner]) -> Use:
         return sum((self._totals.uses[owner] for owner in owners if owner in self._totals.uses), Use())
 
-    def _figures(self, owners: list[Owner]) -> tuple[int | None, int | None, int | None, int | None]:
-        """Held, busy, low and high. What nobody could be named for may have been theirs."""
-        use, lifetimes = self._use(owners), [t for owner in owners if (t := self._resolver.lifetime(owner))]
-        has_time = any(owner in self._totals.uses for owner in owners)
-        if not has_time and any(map(self._judge.cast.is_unaccounted, owners)):
-            return None, None, None, None
-        anyones = [UNSEEN, RESIDENT] if any(lifetime.preexisting for lifetime in lifetimes) else [UNSEEN]
-        most = use + self._use([owner for owner in anyones if owner not in owners])
+    def _figures(self, owners: list[Owner], more_ns: float = 0) -> Figures:
+        if self._totals.uses.keys().isdisjoint(owners) and any(map(self._gpu.roles.is_unaccounted, owners)):
+            return Figures()
+        anyones = unattributed(any(t.preexisting for t in filter(None, map(self._ids.lifetime, owners))))
+        figures = self._use(owners).finished(self._use([each for each in anyones if each not in owners]))
         is_held = self._totals.traced_ns and owners[0] not in (UNSEEN, RESIDENT, COPIES)
-        busy_ns = round(use.busy_ns) if most.is_known else None
-        return (
-            use.held_ns if is_held else None,
-            busy_ns,
-            round(use.low_ns),
-            round(max(most.high_ns, use.busy_ns)),
-        )
-
-    def _why_unnamed(self, owner: Owner) -> str:
-        resolver = self._resolver
-        if owner in _NOT_A_PROCESS:
-            return _NOT_A_PROCESS[owner]
-        if resolver.process_table.in_host_pid_namespace or resolver.process(owner):
-            return "its name could not be read"
-        if owner in resolver.matches.groups:
-            return "it appeared together with others in our PID namespace"
-        return "it is not matched to a process of our PID namespace"
+        high_ns = (figures.busy_high_ns or 0) + round(more_ns)
+        return figures._replace(held_ns=figures.held_ns if is_held else None, busy_high_ns=high_ns)

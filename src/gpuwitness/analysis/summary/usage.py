@@ -8,14 +8,13 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwitness.analysis.gpu_selection import names_gpu
-from gpuwitness.analysis.summary.combine import busy_sum, known_sum, whole_sum
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.report import FileReport, GpuReport, ProcessReport, Report
 from gpuwitness.report.accounts import account_of
+from gpuwitness.report.figures import Figures
 from gpuwitness.report.snapshot import identity
 
 _FIELDS = {"user": "user", "container": "container_id", "pod": "pod_uid", "job": "slurm_job_id"}
-_NO_FIGURES = dict.fromkeys(("busy_ns", "busy_low_ns", "busy_high_ns", "held_ns"))
 
 
 class Usage(msgspec.Struct):
@@ -44,21 +43,13 @@ def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
             name = getattr(account_of(row), _FIELDS[by]) or "(none)"
             # A profile has its own process's time, but a capture of that time may have it too.
             is_unseen = gpu.evidence == "none" and (not row.busy_ns or gpu.file in beside_a_capture)
-            groups[name].append(replace(row, **_NO_FIGURES) if is_unseen else row)
+            groups[name].append(replace(row, **Figures()._asdict()) if is_unseen else row)
             processes[name].add((machines.get(gpu.file), identity(row)))
-    totals = (_total(name, rows, len(processes[name])) for name, rows in groups.items())
-    return sorted(totals, key=lambda usage: (-(usage.busy_ns or 0), usage.name))
-
-
-def _total(name: str, rows: list[ProcessReport], processes: int) -> Usage:
-    return Usage(
-        name,
-        busy_ns=busy_sum(rows),
-        busy_low_ns=known_sum(row.busy_low_ns for row in rows),
-        busy_high_ns=whole_sum(row.busy_high_ns for row in rows),
-        held_ns=known_sum(row.held_ns for row in rows),
-        processes=processes,
+    totals = (
+        Usage(name, **Figures.total(rows)._asdict(), processes=len(processes[name]))
+        for name, rows in groups.items()
     )
+    return sorted(totals, key=lambda usage: (-(usage.busy_ns or 0), usage.name))
 
 
 def _refuse_to_count_twice(files: Sequence[FileReport], gpus: Sequence[GpuReport]) -> None:

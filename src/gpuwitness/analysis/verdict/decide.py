@@ -1,87 +1,103 @@
-"""The verdict on one GPU.
+"""The one place that gives a verdict."""
 
-Contended needs positive evidence of someone else. Exclusive needs positive evidence of the job and no
-doubt at all, so every check here can only add a reason, and none takes one away.
-"""
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-import math
-import shlex
-from collections.abc import Iterator
-from functools import cached_property
+from gpuwitness.analysis.gpu_selection import select_gpus
+from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
+from gpuwitness.analysis.verdict.rule import RULES, Rule, Scope
+from gpuwitness.analysis.verdict.rules import attribution, contended, coverage, notes
+from gpuwitness.report import Reason, Verdict
 
-from gpuwitness.analysis.identity.resolver import Resolver
-from gpuwitness.analysis.measure.process_table import Owner
-from gpuwitness.analysis.verdict.contention import Contention
-from gpuwitness.analysis.verdict.copy_rules import COPY_BUDGET_PERCENT, CopyRules
-from gpuwitness.analysis.verdict.doubts import Doubts
-from gpuwitness.analysis.verdict.proof import Proof
-from gpuwitness.analysis.verdict.reasons import CONTENDED, reason
-from gpuwitness.analysis.verdict.roles import Cast
-from gpuwitness.analysis.verdict.window import near_window
-from gpuwitness.evidence.job import Rules
-from gpuwitness.report import Reason, Role, Verdict
-from gpuwitness.units import format_duration
+_IN_ORDER = contended, attribution, coverage, notes
+ALL_RULES = [rule for module in _IN_ORDER for rule in RULES if rule.check.__module__ == module.__name__]
 
 
-def verdict_of(reasons: list[Reason]) -> Verdict:
-    if any(each.code in CONTENDED for each in reasons):
-        return "contended"
-    return "unqualified" if reasons else "exclusive"
+class Finding(NamedTuple):
+    """One case that a rule has found."""
+
+    rule: Rule
+    reason: Reason
 
 
-class Judge:
-    def __init__(self, resolver: Resolver, rules: Rules) -> None:
-        self.resolver, self.rules = resolver, rules
-        self.doubts = Doubts(resolver, rules)
-        self.cast: Cast = self.doubts.cast
-        self.contention = Contention(resolver, rules, self.doubts)
+class Decision(NamedTuple):
+    """The verdicts are None without a job."""
 
-    @property
-    def may_have_job(self) -> bool:
-        """It was seen on this GPU, or it would matter if it had been here unseen."""
-        resolver, cast = self.resolver, self.cast
-        return bool(
-            cast.window
-            or cast.may_have_nameless_part
-            or resolver.lists_host_pids
-            or near_window(resolver, cast)
-        )
+    verdict: Verdict | None
+    by_gpu: dict[GpuFacts, Verdict | None]
+    """The GPUs that it covers."""
+    reasons: list[Reason]
+    notes: list[Reason]
 
-    def role(self, owner: Owner) -> Role:
-        role = self.cast.roles.get(owner) or self.cast.role(owner)
-        return "allowed" if self.contention.is_tolerated and owner in self.contention.intruders else role
 
-    def excuse(self, owner: Owner) -> str | None:
-        if self.contention.is_tolerated and owner in self.contention.intruders:
-            return f"--tolerate {format_duration(self.rules.tolerate_ns).replace(' ', '')}"
-        word = self.cast.allowed_by(owner)
-        return f"--allow {shlex.quote(word)}" if word and self.role(owner) == "allowed" else None
+def decide(run: RunFacts) -> Decision:
+    """It covers the GPUs named by --gpu, or else each on which the job was, or may have been unseen."""
+    if run.options.gpus and run.gpus:
+        named = select_gpus([gpu.device for gpu in run.gpus], run.options.gpus)
+        covered = [gpu for gpu in run.gpus if gpu.device in named]
+    else:
+        covered = [gpu for gpu in run.gpus if not run.has_job or gpu.may_have_job]
+    of_run = _findings(run, "run")
+    scopes: tuple[Scope, ...] = ("job", "gpu") if run.has_job else ("gpu",)
+    found = {gpu: _findings(gpu, *scopes) for gpu in covered or run.gpus}
+    shown = [*_worded(found, is_seen_nowhere=not covered, are_named=bool(run.options.gpus)), *_shown(of_run)]
 
-    @cached_property
-    def reasons(self) -> list[Reason]:
-        if (
-            self.resolver.device.gpu.mig
-        ):  # the instances run side by side, so nobody else's work is contention
-            return [reason("mig")]
-        proof = Proof(self.contention)
-        reasons = [*self.contention.reasons(), *proof.reasons(), *self.doubts.reasons(), *proof.strictness()]
-        reasons += self.copy_rules.reasons() if self.copy_rules else ()
-        is_contended = verdict_of(reasons) == "contended"
-        return [each for each in reasons if not (is_contended and each.code == "copies_possible")]
+    def verdict(*findings: Iterable[Finding]) -> Verdict | None:
+        effects = (each.rule.effect for part in (of_run, *findings) for each in part)
+        return worst(effect for effect in effects if effect != "note") if run.has_job else None
 
-    @cached_property
-    def copy_rules(self) -> CopyRules | None:
-        return self.cast.window and CopyRules(self.contention, self.cast.window)
+    return Decision(
+        verdict(*found.values()),
+        {gpu: verdict(found[gpu]) for gpu in covered},
+        reasons=list(dict.fromkeys(reason for rule, reason in shown if rule.effect != "note")),
+        notes=list(dict.fromkeys(reason for rule, reason in shown if rule.effect == "note")),
+    )
 
-    def notes(self) -> Iterator[Reason]:
-        resolver = self.resolver
-        if self.copy_rules and not self.reasons and (percent := self.copy_rules.bound_percent) is not None:
-            yield reason("copies_bounded", percent=math.ceil(100 * percent) / 100, budget=COPY_BUDGET_PERCENT)
-        if not resolver.job_owners.isdisjoint(resolver.matches.groups):
-            yield reason("matched_by_count")
-        if any(
-            owner in resolver.clients and resolver.clients[owner].may_be_ours for owner in resolver.job_owners
-        ):
-            yield reason("matched_by_name")
-        if self.doubts.evidence == "sampled" and not self.reasons:
-            yield reason("sampled_accepted")
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Also the verdict on several files together."""
+    return min(verdicts, key=("contended", "unqualified", "exclusive").index, default="exclusive")
+
+
+def _findings(facts: GpuFacts | RunFacts, *scopes: Scope) -> list[Finding]:
+    rules = [rule for rule in ALL_RULES if rule.scope in scopes]
+    if "job" in scopes and isinstance(facts, GpuFacts) and facts.is_mig:
+        rules = [coverage.mig]  # its instances run side by side, so the other rules do not hold there
+    return [Finding(rule, rule.reason(details)) for rule in rules for details in rule.check(facts)]
+
+
+# The rest only chooses the words.
+
+
+def _shown(findings: list[Finding]) -> list[Finding]:
+    present = {word for rule, _ in findings for word in (rule.code, rule.effect)}
+    return [each for each in findings if present.isdisjoint(each.rule.hidden_by)]
+
+
+def _worded(
+    found: dict[GpuFacts, list[Finding]], is_seen_nowhere: bool, are_named: bool
+) -> Iterator[Finding]:
+    """That the job did no work on a GPU is said once, and not at all of a GPU that is doubted otherwise."""
+    shown, no_work = {gpu: _shown(findings) for gpu, findings in found.items()}, attribution.no_gpu_work
+    has_kernels = any(rule is attribution.kernels_only for findings in shown.values() for rule, _ in findings)
+    if is_seen_nowhere and shown and not has_kernels:
+        yield Finding(no_work, no_work.reason({"where": "any GPU"}))
+    has_window = any(gpu.window for gpu in shown)
+    for gpu, findings in shown.items():
+        others = [each for each in findings if each.rule is not no_work]
+        if is_seen_nowhere:
+            yield from others
+        elif has_window and not (gpu.window or are_named):
+            yield from (_on_another_gpu(each, gpu.number) for each in others or findings)
+        else:
+            yield from findings
+
+
+def _on_another_gpu(finding: Finding, gpu: str) -> Finding:
+    rule, reason = finding
+    remedy = f"If the job does not use {gpu}, name those that it does with --gpu. {reason.remedy}"
+    return (
+        finding
+        if rule.effect == "note"
+        else Finding(rule, Reason(rule.code, f"On {gpu}: {reason.message}", remedy))
+    )

@@ -1,64 +1,68 @@
-"""Who computed outside the window, at a time when it may have been open after all.
+"""The job's window on one GPU: the time in which it held a context there."""
 
-The window is what is proven. It may be longer if the census was late as the job left, or if a process came
-whose owner we could not see.
-"""
-
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from gpuwitness.analysis.identity.resolver import Resolver
-from gpuwitness.analysis.measure.process_list import ContextLifetime
 from gpuwitness.analysis.measure.process_table import HIDDEN, NOT_PROCESSES, RESIDENT, UNSEEN, Owner
-from gpuwitness.analysis.verdict.roles import Cast, Window
+from gpuwitness.intervals import Interval
 
 
-def near_window(resolver: Resolver, cast: Cast) -> list[Owner]:
-    others = [owner for owner, role in cast.roles.items() if role in ("other", "unknown", "system")]
-    others = [owner for owner in others if owner not in (RESIDENT, UNSEEN) and owner not in resolver.clients]
-    missed = [owner for owner in others if _may_be_missed_job(resolver, cast, owner)]
-    periods: dict[Owner, Window | None] = dict.fromkeys(others, _longest(resolver, cast, missed))
+def proven_window(ids: Resolver) -> Interval | None:
+    """From when the trace or the process list first has the job until neither has. None if neither did."""
+    job = ids.analysis.job_period
+    times: list[int] = []
+    for owner in ids.job_owners | ids.guests.suspects.keys() & ids.lifetimes:
+        if span := ids.device.traced.whole(owner):
+            times += span.start_ns, span.end_ns
+        if lifetime := ids.lifetime(owner):
+            # The time after a late poll is left to `ran_in_margin`, which needs a trace.
+            gone_ns = lifetime.proven_until_ns if ids.coverage("trace") else lifetime.gone_ns
+            times += lifetime.first_ns, gone_ns or job.end_ns
+        elif not (owner in ids.matches.groups or ids.escaped_census(owner)):
+            times.append(job.end_ns)  # only the list says when a context is gone
+    if not times or min(times) > job.end_ns or max(times) < job.start_ns:
+        return None
+    return Interval(max(min(times), job.start_ns), min(max(times), job.end_ns))
+
+
+def ran_in_margin(ids: Resolver, window: Interval | None, unexcused: Iterable[Owner]) -> list[Owner]:
+    """Those who computed outside the proven window, at a time when it may have been open after all.
+
+    It may be longer if a poll was late as the job left, or if a process came whose owner we could not see.
+    """
+    others = [owner for owner in unexcused if owner not in (RESIDENT, UNSEEN) and owner not in ids.clients]
+    missed = [owner for owner in others if _may_be_missed_job(ids, window, owner)]
+    longest: dict[Owner, Interval | None] = dict.fromkeys(others, _longest(ids, window, missed))
     if len(missed) == 1 and missed != [HIDDEN]:  # one process is no neighbour of its own
-        periods[missed[0]] = _longest(resolver, cast, [])
-    return [
-        p for p, period in periods.items() if _stays(resolver, p, period) > _stays(resolver, p, cast.window)
-    ]
+        longest[missed[0]] = _longest(ids, window, [])
+    return [owner for owner in others if _stays(ids, owner, longest[owner]) > _stays(ids, owner, window)]
 
 
-def _may_be_missed_job(resolver: Resolver, cast: Cast, owner: Owner) -> bool:
+def _may_be_missed_job(ids: Resolver, window: Interval | None, owner: Owner) -> bool:
+    job = ids.analysis.job_period
     if owner == HIDDEN:
-        return bool(_nameless_newcomers(resolver) or resolver.hidden_pauses(cast.job_period))
-    if (
-        owner in NOT_PROCESSES
-        or resolver.belongs(owner) is not None
-        or not _stays(resolver, owner, cast.job_period)
-    ):
+        return bool(ids.hidden_by_proc or ids.hidden_pauses(job))
+    if owner in NOT_PROCESSES or ids.belongs(owner) is not None or not _stays(ids, owner, job):
         return False
     # In a namespace, a process of the job that works on one GPU has the others open too.
-    return bool(resolver.process_table.in_host_pid_namespace or cast.window or resolver.escaped_census(owner))
+    return bool(ids.pids_are_ours or window or ids.escaped_census(owner))
 
 
-def _nameless_newcomers(resolver: Resolver) -> list[ContextLifetime]:
-    """Under `hidepid`, /proc does not show a part of the job that runs as another user."""
-    lifetimes = resolver.lifetimes.items() if resolver.process_table.in_host_pid_namespace else ()
-    return [lifetime for owner, lifetime in lifetimes if not (owner.process or lifetime.preexisting)]
-
-
-def _longest(resolver: Resolver, cast: Cast, missed: Collection[Owner]) -> Window | None:
+def _longest(ids: Resolver, window: Interval | None, missed: Collection[Owner]) -> Interval | None:
     """The window at its longest, if the `missed` are the job's."""
-    times = list(cast.window or ())
+    job, times = ids.analysis.job_period, list(window or ())
     if times:
-        times += (t.gone_ns for owner in resolver.job_owners if (t := resolver.lifetime(owner)) and t.gone_ns)
-    for span in filter(None, map(resolver.device.traced.whole, missed)):
+        times += (t.gone_ns for owner in ids.job_owners if (t := ids.lifetime(owner)) and t.gone_ns)
+    for span in filter(None, map(ids.device.traced.whole, missed)):
         times += span.start_ns, span.end_ns
     if HIDDEN in missed:
-        times += (lifetime.gone_ns or cast.job_period.end_ns for lifetime in _nameless_newcomers(resolver))
+        times += (lifetime.gone_ns or job.end_ns for lifetime in ids.hidden_by_proc)
     if not times:
         return None
-    end_ns = max(times)
-    end_ns = max([end_ns, *(pause.end_ns for pause in resolver.census_pauses if pause.start_ns <= end_ns)])
-    return Window(max(min(times), cast.job_period.start_ns), min(end_ns, cast.job_period.end_ns))
+    end_ns = max([*times, *(pause.end_ns for pause in ids.census_pauses if pause.start_ns <= max(times))])
+    return Interval(max(min(times), job.start_ns), min(end_ns, job.end_ns))
 
 
-def _stays(resolver: Resolver, owner: Owner, period: Window | None) -> int:
-    span = period and resolver.device.traced.within(owner, *period)
+def _stays(ids: Resolver, owner: Owner, period: Interval | None) -> int:
+    span = period and ids.device.traced.within(owner, *period)
     return span.stays if span else 0

@@ -1,14 +1,9 @@
 """The switches of one settled step, one by one."""
 
-from operator import attrgetter
-
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.process_table import RESIDENT, UNSEEN
-from gpuwitness.analysis.measure.totals import GpuTotals, Step
-from gpuwitness.analysis.summary.processes import Rows
-from gpuwitness.analysis.verdict.decide import Judge
-from gpuwitness.evidence.job import Rules
+from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.report.snapshot import Event
 
 
@@ -17,8 +12,8 @@ def events_of(step: Step, analysis: Analysis) -> list[Event]:
     unix_ns, first_ns, last_ns = analysis.wall_clock.unix_ns, step.start_ns, step.end_ns
     if not step.traced:
         return [Event("gap", step.gpu, unix_ns(first_ns))]
-    rows = Rows(Judge(Resolver(analysis, analysis.devices[step.gpu]), Rules()), GpuTotals())
-    who = {owner: attrgetter("pid", "driver_pid", "name")(rows.row([owner])) for owner in step.stays}
+    ids = Resolver(analysis, analysis.devices[step.gpu])
+    who = {owner: ids.identify(owner)[:3] for owner in step.stays}
     stays = [
         (start_ns, end_ns, owner)
         for owner, (starts, ends) in step.stays.items()

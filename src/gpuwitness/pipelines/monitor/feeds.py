@@ -8,8 +8,9 @@ import time
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
+from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.summary.build import build_report, select_gpus
+from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter

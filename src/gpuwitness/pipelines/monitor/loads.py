@@ -6,31 +6,34 @@ from typing import Any
 
 import msgspec
 
+from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.summary.build import select_gpus
-from gpuwitness.analysis.verdict.roles import Window
 from gpuwitness.evidence.machine import Gauges
+from gpuwitness.intervals import Interval
 from gpuwitness.report import GpuReport, ProcessReport, Report
 from gpuwitness.report.accounts import workload_of
+from gpuwitness.report.figures import Figures
 from gpuwitness.report.snapshot import GpuLoad, ProcessLoad, Snapshot, identity
 from gpuwitness.units import SECOND
 
 _KEEP_TOTALS_NS = 600 * SECOND
 """A process that the driver does not list has no row while it pauses, and may come back."""
 _GAUGES_HOLD_NS = 5 * SECOND
-_NO_FIGURES = dict.fromkeys(("held_ns", "busy_ns", "busy_low_ns", "busy_high_ns", "stays"))
+_NO_FIGURES = dict.fromkeys((*Figures._fields, "stays"))
 
 _workload_of = lru_cache(maxsize=1024)(workload_of)
 
 
 class Loads:
+    """Turns each interval's report into a snapshot."""
+
     def __init__(self, analysis: Analysis, gpus: Sequence[str]) -> None:
         self._analysis, self._gpus = analysis, gpus
         self._totals: dict[tuple[str, Hashable], tuple[int | None, int]] = {}
         """Busy time, and when the process last had a row."""
         self._lost: dict[str, int] = {}
 
-    def snapshot(self, report: Report, periods: Mapping[str, Window]) -> Snapshot:
+    def snapshot(self, report: Report, periods: Mapping[str, Interval]) -> Snapshot:
         chosen = {device.gpu.uuid for device in select_gpus(self._analysis.devices.values(), self._gpus)}
         gpus = [
             self._gpu(gpu, periods[gpu.uuid])
@@ -42,7 +45,7 @@ class Loads:
         start_ns, end_ns = min(gpu.start_ns for gpu in gpus), min(gpu.end_ns for gpu in gpus)
         return Snapshot(**_fields(report, gpus=gpus, start_ns=start_ns, end_ns=end_ns))
 
-    def _gpu(self, gpu: GpuReport, period: Window) -> GpuLoad:
+    def _gpu(self, gpu: GpuReport, period: Interval) -> GpuLoad:
         analysis, length_ns = self._analysis, period.end_ns - period.start_ns
         gauges = analysis.devices[gpu.uuid].gauges
         if gauges is None or gauges.t_ns < period.end_ns - _GAUGES_HOLD_NS:
@@ -70,7 +73,7 @@ class Loads:
         before, self._lost[gpu.uuid] = self._lost.get(gpu.uuid, 0), gpu.lost_records
         return gpu.lost_records - before or None
 
-    def _process(self, row: ProcessReport, gpu: GpuReport, period: Window) -> ProcessLoad:
+    def _process(self, row: ProcessReport, gpu: GpuReport, period: Interval) -> ProcessLoad:
         length_ns, key = period.end_ns - period.start_ns, (gpu.uuid, identity(row))
         fields = _fields(row, **_NO_FIGURES) if gpu.evidence == "none" else _fields(row)
         total_ns, _ = self._totals.get(key, (None, 0))

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gpuwitness.analysis.identity.by_count import match
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.totals import Step, Totals
 from gpuwitness.analysis.summary.build import build_report
-from gpuwitness.analysis.verdict.roles import Window
 from gpuwitness.evidence.job import Job, JobEnd, JobScope, Rules
 from gpuwitness.evidence.stream import Frame
+from gpuwitness.intervals import Interval
 from gpuwitness.pipelines.monitor.loads import Loads
 from gpuwitness.report.snapshot import Snapshot
 from gpuwitness.units import MS, SECOND
@@ -36,7 +37,7 @@ class Snapshotter:
         self.analysis = Analysis(Totals(0, 0), self._step_ns)
         self.analysis.listeners.append(self._queue)
         self._waiting: dict[str, deque[Step]] = defaultdict(deque)
-        self._totals, self._periods = Totals(), dict[str, Window]()
+        self._totals, self._periods = Totals(), dict[str, Interval]()
         self._loads = Loads(self.analysis, self.gpus)
         self._forgotten_ns = 0
 
@@ -75,7 +76,7 @@ class Snapshotter:
             start_ns = self._periods[step.gpu].start_ns
         elif start_ns < (step.attached_ns or 0) < step.end_ns:  # what came before the trace is not idleness
             start_ns = step.attached_ns or 0
-        self._periods[step.gpu] = Window(start_ns, step.end_ns)
+        self._periods[step.gpu] = Interval(start_ns, step.end_ns)
         self._totals.from_ns = start_ns
         self._totals.add(step)
 
@@ -89,5 +90,7 @@ class Snapshotter:
         analysis.totals = Totals(0, 0)
         if totals.from_ns - self._forgotten_ns >= _REMEMBER_NS:
             self._forgotten_ns = totals.from_ns
-            analysis.forget(totals.from_ns - _REMEMBER_NS)
+            analysis.forget(
+                totals.from_ns - _REMEMBER_NS, lambda gpu: match(gpu, analysis.process_table).groups
+            )
         return snapshot

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.errors import GpuwitnessError
+from gpuwitness.intervals import Interval, holes
 from gpuwitness.pipelines.read.parts import Analysed, analyse_part
 from gpuwitness.pipelines.read.period import Extent, Moment, in_words, place
 from gpuwitness.report import CoverageGap, Period
+from gpuwitness.report.notes import note
 from gpuwitness.storage.history.reader import ContiguousPart, History
 from gpuwitness.units import MS, SECOND
 
@@ -45,7 +46,7 @@ def analyse_history(
         from_ns = min(last_ns, max([first_ns, *(counted_to_ns.get(gpu, 0) for gpu in part.gpus)]))
         if from_ns > first_ns + MS:
             when = in_words(first_ns, from_ns)
-            result.notes.append(reason("history_overlap", file=part.first_file.name, when=when))
+            result.notes.append(note("history_overlap", file=part.first_file.name, when=when))
         if from_ns == first_ns or from_ns + MS < last_ns:
             (analysis,) = analyse_part(
                 part,
@@ -63,7 +64,7 @@ def analyse_history(
         with_it = (each for each, part in zip(read, result.parts, strict=True) if gpu in part.devices)
         result.gaps[gpu] = list(_gaps(with_it, period))
     errors = history.errors_in(period.start_ns, period.end_ns)
-    result.reasons = [reason("history_file_unreadable", cause=error) for error in errors]
+    result.reasons = [note("history_file_unreadable", cause=error) for error in errors]
     return result
 
 
@@ -96,10 +97,5 @@ def _time_read(part: ContiguousPart, analysis: Analysis, from_ns: int) -> Period
 
 
 def _gaps(read: Iterable[Period], period: Period) -> Iterator[CoverageGap]:
-    t_ns = period.start_ns
-    for each in sorted(read, key=lambda each: each.start_ns):
-        if (end_ns := min(each.start_ns, period.end_ns)) > t_ns:
-            yield CoverageGap(t_ns, end_ns, "not_recorded")
-        t_ns = max(t_ns, end_ns, each.end_ns)
-    if t_ns < period.end_ns:
-        yield CoverageGap(t_ns, period.end_ns, "not_recorded")
+    lacking = holes(((each.start_ns, each.end_ns) for each in read), Interval(period.start_ns, period.end_ns))
+    return (CoverageGap(*each, "not_recorded") for each in lacking)

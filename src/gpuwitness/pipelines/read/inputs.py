@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.pipelines.read.attach_profile import ProfiledCapture
 from gpuwitness.pipelines.read.history import analyse_history
 from gpuwitness.pipelines.read.parts import Analysed, analyse_part
 from gpuwitness.pipelines.read.period import Moment
 from gpuwitness.report import Reason
+from gpuwitness.report.notes import note
 from gpuwitness.storage import formats
 from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.storage.history.reader import History, is_history
@@ -64,9 +64,7 @@ class Inputs:
                     if first == path:
                         use(source)
                     else:
-                        self._copies.append(
-                            reason("duplicate_file", file=name_of(path), first=name_of(first))
-                        )
+                        self._copies.append(note("duplicate_file", file=name_of(path), first=name_of(first)))
             except GpuwitnessError as error:
                 if not self._may_skip(path, error):
                     raise
@@ -104,7 +102,7 @@ class Inputs:
         yield from self._copies
         if names := sorted(map(name_of, self._skipped)):
             more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-            yield reason("files_skipped", files=", ".join(names[:_MOST_NAMED]) + more)
+            yield note("files_skipped", files=", ".join(names[:_MOST_NAMED]) + more)
 
     def _add(self, path: Path) -> None:
         if (real_path := os.path.realpath(path)) not in self._real_paths:

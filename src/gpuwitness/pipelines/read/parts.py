@@ -9,13 +9,13 @@ from typing import Protocol
 
 from gpuwitness.analysis.measure.analysis import Analysis, step_for
 from gpuwitness.analysis.measure.totals import Totals
-from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.errors import CaptureError, GpuwitnessError
 from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Host, HostClock
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.read.period import Extent, Moment, in_words, place
 from gpuwitness.report import CoverageGap, Period, Reason
+from gpuwitness.report.notes import note
 from gpuwitness.units import FOREVER, MS, SECOND, format_duration
 
 Follow = Callable[[Analysis], None]
@@ -24,7 +24,7 @@ Follow = Callable[[Analysis], None]
 _JOB_STARTS_WITHIN_NS = 60 * SECOND
 """Twice as long as the observer waits for its sources."""
 _RUN_UP_NS = 10 * SECOND
-"""The estimate learns each process's habits from what came before."""
+"""The estimate learns each process's bursts from what came before."""
 
 
 class Readable(Protocol):
@@ -76,7 +76,7 @@ def analyse_part(
     if totals.from_ns >= extent.end_ns or totals.to_ns <= extent.start_ns:
         raise GpuwitnessError(f"the period lies outside {(outline or part).path}, which reaches from {reach}")
     lacks_ns = (start is not None) * (from_ns - totals.from_ns) + (end is not None) * (totals.to_ns - to_ns)
-    notes = [reason("period_not_covered", lacks=format_duration(lacks_ns), reach=reach)] * (lacks_ns > MS)
+    notes = [note("period_not_covered", lacks=format_duration(lacks_ns), reach=reach)] * (lacks_ns > MS)
     if job or outline:
         return Analysed([Analysis.of(_frames(part, progress), totals, follow)], notes)
     # In a PID namespace a process is matched to its pid in the trace by how it first appeared.

@@ -7,7 +7,6 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.bars import Lanes, join_timelines
 from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.analysis.summary.combine import join, merge
-from gpuwitness.analysis.verdict.reasons import reason
 from gpuwitness.evidence.job import Rules
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.pipelines.read.attach_profile import Placed, ProfiledCapture, attach
@@ -16,6 +15,7 @@ from gpuwitness.pipelines.read.parts import Analysed
 from gpuwitness.pipelines.read.period import Moment, in_words
 from gpuwitness.report import CoverageGap, FileReport, Period, Reason, Report
 from gpuwitness.report.bars import Timeline
+from gpuwitness.report.notes import note
 from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.storage.profile import Imported
 from gpuwitness.units import format_duration
@@ -47,11 +47,12 @@ def report_of(
                 own_lanes[-1].follow(analysis)
 
         analysed = inputs.analyse(source, start, end, follow)
-        parts = [build_report(part, rules(part.job.rules if part.job else None)) for part in analysed.parts]
+        options = [rules(part.job.rules if part.job else None) for part in analysed.parts]
+        parts = list(
+            map(Lanes.conclude, own_lanes, options) if lanes else map(build_report, analysed.parts, options)
+        )
         report = join(parts) if analysed.period else parts[0]
         if lanes:
-            for each, part in zip(own_lanes, parts, strict=True):
-                each.conclude(part)
             drawn = [(part, each.timelines) for each, part in zip(own_lanes, parts, strict=True)]
             timelines[source.path] = join_timelines(report, drawn)
         if analysed.period:
@@ -91,27 +92,22 @@ def _mark_history(report: Report, analysed: Analysed, period: Period) -> None:
         gpu.gaps = sorted([*gpu.gaps, *analysed.gaps[gpu.uuid]], key=lambda gap: gap.start_ns)
     of_parts = (each for each in report.reasons if each.code != "capture_cut_off")
     report.reasons = [*(_explain(*each) for each in analysed.distinct_gaps()), *analysed.reasons, *of_parts]
-    when = in_words(period.start_ns, period.end_ns)
-    report.notes.append(Reason("history_period", f"This is the history from {when}.", ""))
+    report.notes.append(note("history_period", when=in_words(period.start_ns, period.end_ns)))
 
 
 def _explain(gpu: str | None, gap: CoverageGap) -> Reason:
     lacks = format_duration(gap.end_ns - gap.start_ns) + (f" of {gpu}" if gpu else "")
-    return Reason(
-        gap.code,
-        f"The history lacks {lacks}, from {in_words(gap.start_ns, gap.end_ns)}.",
-        "Who ran then is unknown. It was not written, not written yet, or has been damaged or removed.",
-    )
+    return note(gap.code, lacks=lacks, when=in_words(gap.start_ns, gap.end_ns))
 
 
 def _mark_imported(report: Report, origin: Origin) -> None:
     """Our records always have these fields, and another tool's file has none of them."""
     report.hostname = None
-    report.notes += map(reason, origin.caveats)
+    report.notes += map(note, origin.caveats)
     for row in (row for gpu in report.gpus for row in gpu.processes):
         row.start_ticks = row.command = row.cgroups = None
         if row.unnamed_because and (row.pid or row.activity):
-            row.unnamed_because = "the file does not name it"
+            row.unnamed_because = "not named in the file"
 
 
 def _file(path: Path, report: Report, origin: Origin | None) -> FileReport:

@@ -46,7 +46,7 @@ class BackgroundAnalysis:
     def check_gpus(self, wanted: Sequence[str]) -> None:
         """Raises if one is not there. If there is none at all, the report will say why."""
         devices = self._catch_up().devices
-        from gpuwitness.analysis.summary.build import select_gpus
+        from gpuwitness.analysis.gpu_selection import select_gpus
 
         if devices:
             select_gpus(devices.values(), wanted)
@@ -58,10 +58,7 @@ class BackgroundAnalysis:
         from gpuwitness.analysis.summary.build import build_report
 
         analysis.finish()
-        report = build_report(analysis)
-        if self._lanes:
-            self._lanes.conclude(report)
-        return report
+        return self._lanes.conclude() if self._lanes else build_report(analysis)
 
     @property
     def timelines(self) -> list["Timeline"]:

@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.device import Device
 from gpuwitness.analysis.measure.totals import Totals
-from gpuwitness.analysis.summary.build import build_report, select_gpus
+from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Job
 from gpuwitness.pipelines.run.request import Request

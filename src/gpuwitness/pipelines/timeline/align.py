@@ -13,6 +13,8 @@ _PROFILERS = {"nsys": "Nsight Systems", "kineto": "the PyTorch profiler"}
 
 
 class Placement(NamedTuple):
+    """What to add to a file's times."""
+
     shift_ns: int
     """From the file's own clock to Unix time."""
     uncertainty_ns: int | None

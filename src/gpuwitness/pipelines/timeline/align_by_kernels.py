@@ -22,8 +22,8 @@ def error_ns(profile: Recording, capture: Recording, slack_ns: int) -> int | Non
     pid, times_ns = _some_kernels(profile)
     gpus = [
         uuid
-        for uuid, judge in capture.names.judges.items()
-        if any(capture.names.who(uuid, owner).pid == pid for owner in judge.resolver.owners)
+        for uuid, gpu in capture.names.gpus.items()
+        if any(capture.names.who(uuid, owner).pid == pid for owner in gpu.ids.owners)
     ]
     if pid is None or not gpus:
         return None
@@ -53,7 +53,7 @@ def _some_kernels(profile: Recording) -> tuple[int | None, Ints]:
 
 def _possible(capture: Recording, pid: int, gpus: list[str]) -> Iterator[Ints]:
     """Starts and ends, as two rows, of all the time in which the process may have held one of these GPUs."""
-    blind = [(gap.start_ns, gap.end_ns) for gpu in gpus for gap in file.of_gpu(capture.names.judges[gpu])]
+    blind = [(gap.start_ns, gap.end_ns) for gpu in gpus for gap in file.of_gpu(capture.names.gpus[gpu])]
     settled_ns = min(capture.analysis.devices[gpu].settled_ns for gpu in gpus)
     yield np.array([(-FOREVER, capture.span_ns[0]), (settled_ns, FOREVER), *blind]).T
     for stays in capture.noted("stay", "unseen"):

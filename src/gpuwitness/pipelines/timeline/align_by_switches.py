@@ -28,6 +28,8 @@ _BATCH = 1 << 16
 
 
 class Match(NamedTuple):
+    """The shift at which the two agree."""
+
     shift_ns: int
     """From the profile's own clock to the capture's."""
     error_ns: int
@@ -35,6 +37,8 @@ class Match(NamedTuple):
 
 @dataclass
 class _Run:
+    """Consecutive switches of one process, to look for in the other file."""
+
     times_ns: Ints
     shifts_ns: list[int] = field(default_factory=list)
     """One for each place at which the capture has it."""
@@ -59,8 +63,8 @@ class _Run:
 def match(profile: Recording, capture: Recording) -> Match | None:
     """By the process that the two share and that switches most."""
     gpus: dict[int | None, set[str]] = defaultdict(set)
-    for uuid, judge in capture.names.judges.items():
-        for owner in judge.resolver.owners:
+    for uuid, facts in capture.names.gpus.items():
+        for owner in facts.ids.owners:
             gpus[owner.driver_pid].add(uuid)
     stays = Counter(
         (each.lane.gpu, pid) for each in profile.noted("stay") for pid in each.fields["driver_pid"]

@@ -26,6 +26,8 @@ from gpuwitness.units import FOREVER, format_duration
 
 
 class _Part(NamedTuple):
+    """One file's events, and where they go."""
+
     source: Recording | Blocks
     clock_lane: Lane
     placement: Placement
@@ -51,6 +53,8 @@ class _Part(NamedTuple):
 
 
 class Timeline:
+    """Reads the files, and then gives their events."""
+
     def __init__(self, files: Files, logs: dict[str, _log.BlockLog], has_period: bool) -> None:
         self._files, self._has_period = files, has_period
         self._recordings = [recording for file in files.all for recording in file.recordings]

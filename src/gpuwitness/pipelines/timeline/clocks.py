@@ -45,6 +45,8 @@ class GpuReadings:
 
 
 class Clocks:
+    """Follows the clock records of one file."""
+
     def __init__(self) -> None:
         self.gpus: dict[str, GpuReadings] = defaultdict(GpuReadings)
         self._least_ns, self._most_ns = FOREVER, -FOREVER

@@ -7,21 +7,23 @@ from typing import NamedTuple
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.analysis.summary.build import build_report
-from gpuwitness.analysis.verdict.decide import Judge
+from gpuwitness.analysis.verdict.facts import GpuFacts
 from gpuwitness.evidence.activity import ActivityLoss
 from gpuwitness.evidence.memory import MemoryGap
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.evidence.stream import AnyRecord, Frame
+from gpuwitness.intervals import Interval
 from gpuwitness.pipelines.timeline.clocks import Clocks
 from gpuwitness.pipelines.timeline.events import Events, Kind
 from gpuwitness.pipelines.timeline.from_records import RecordConverter
 from gpuwitness.pipelines.timeline.from_steps import StepConverter
 from gpuwitness.pipelines.timeline.lanes import GAPS, JOB, Names
 from gpuwitness.pipelines.timeline.raw_events import RawEvents, Spool
-from gpuwitness.units import FOREVER
 
 
 class TimelineGap(NamedTuple):
+    """A period without evidence, and why."""
+
     code: str
     start_ns: int
     end_ns: int
@@ -29,22 +31,15 @@ class TimelineGap(NamedTuple):
     pid: int | None = None
 
 
-def of_gpu(judge: Judge) -> Iterator[TimelineGap]:
+def of_gpu(gpu: GpuFacts) -> Iterator[TimelineGap]:
     """The report's gaps, those outside the job's life, and the time without a trace."""
-    uuid, coverage_log = judge.resolver.uuid, judge.resolver.analysis.coverage_log
-    for gap in dict.fromkeys([*judge.doubts.gaps, *coverage_log.gaps, *coverage_log.failures()]):
+    uuid, log = gpu.ids.uuid, gpu.ids.analysis.coverage_log
+    for gap in dict.fromkeys([*gpu.coverage.gaps, *log.gaps, *log.failures()]):
         if gap.gpu in (None, uuid):
-            yield TimelineGap(gap.code, gap.start_ns, min(gap.end_ns, coverage_log.end_ns), gap.detail)
-    refusal, since_ns = coverage_log.refusal(uuid, "trace"), coverage_log.start_ns or 0
-    traced = sorted(
-        (interval.start_ns, interval.end_ns) for interval in coverage_log.intervals(uuid, "trace")
-    )
-    for start_ns, end_ns in [*traced, (coverage_log.end_ns, FOREVER)]:
-        if start_ns > since_ns:
-            yield TimelineGap(
-                "not_traced", since_ns, start_ns, refusal.cause if refusal and not traced else ""
-            )
-        since_ns = max(since_ns, end_ns)
+            yield TimelineGap(gap.code, gap.start_ns, min(gap.end_ns, log.end_ns), gap.detail)
+    refusal = None if log.intervals(uuid, "trace") else log.refusal(uuid, "trace")
+    for period in log.untraced(uuid, Interval(log.start_ns or 0, log.end_ns)):
+        yield TimelineGap("not_traced", *period, refusal.cause if refusal else "")
 
 
 def of_file(analysis: Analysis, losses: Iterable[ActivityLoss | MemoryGap]) -> Iterator[TimelineGap]:
@@ -93,11 +88,11 @@ class Recording:
             yield from self._gaps(
                 None, [TimelineGap("capture_cut_off", self.span_ns[1], self.span_ns[1], "")]
             )
-        for uuid, judge in self.names.judges.items():
-            if window := judge.cast.window:
+        for uuid, gpu in self.names.gpus.items():
+            if window := gpu.window:
                 lane = self.names.lane(uuid, JOB)
                 yield Events.one("window", lane, window.start_ns, window.end_ns, name="the job's window")
-            yield from self._gaps(uuid, of_gpu(judge))
+            yield from self._gaps(uuid, of_gpu(gpu))
         yield from map(self.names.events, self._spool)
 
     def noted(self, *kinds: Kind) -> Iterator[Events]:
@@ -113,7 +108,9 @@ class Recording:
             self._losses[record] = None
 
     def _add_step(self, step: Step) -> None:
-        converter = self._steps.setdefault(step.gpu, StepConverter(step.gpu))
+        converter = self._steps.setdefault(
+            step.gpu, StepConverter(step.gpu, self.analysis.devices[step.gpu].process_list)
+        )
         is_sampled = bool(self.analysis.coverage_log.intervals(step.gpu, "samples"))
         self._note(converter.add(step, is_sampled))
 

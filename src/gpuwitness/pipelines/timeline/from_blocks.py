@@ -93,9 +93,7 @@ def _clocks_for(
         for uuid, readings in recording.clocks.gpus.items()
         if recording.origin is None and gpu in (None, uuid) and readings.covers(first_ns, last_ns)
     ]
-    return [
-        (recording, uuid) for recording, uuid in found if recording.names.judges[uuid].cast.window
-    ] or found
+    return [(recording, uuid) for recording, uuid in found if recording.names.gpus[uuid].window] or found
 
 
 def _name(label: bytes) -> str:

@@ -31,6 +31,8 @@ _WORK: dict[int, tuple[Kind, str | None]] = {
 
 
 class RecordConverter:
+    """Keeps what earlier records said of each GPU's gauges."""
+
     def __init__(self, process_table: ProcessTable) -> None:
         self._process_table = process_table
         self._memory_bytes: dict[str, dict[Owner, int | None]] = {}

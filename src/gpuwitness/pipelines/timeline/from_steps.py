@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuwitness.analysis.measure.process_list import ProcessList
 from gpuwitness.analysis.measure.process_table import RESIDENT, UNSEEN, Owner
-from gpuwitness.analysis.measure.totals import Step, is_guess
+from gpuwitness.analysis.measure.totals import Step, unattributed
 from gpuwitness.intervals import Flags, Floats, Ints
 from gpuwitness.pipelines.timeline.raw_events import RawEvents
+from gpuwitness.report.figures import MOST_UNSAMPLED
 
 ENGINE, UNSEEN_LANE, LOAD, NO_LOAD = "Engine", "Holder unknown", "Load", "Load unknown"
 _NOBODY_KNOWN = (UNSEEN, RESIDENT)
@@ -19,8 +21,8 @@ _Piece = tuple[Owner, Ints, Ints]
 class StepConverter:
     """For one GPU."""
 
-    def __init__(self, gpu: str) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: str, process_list: ProcessList) -> None:
+        self._gpu, self._process_list = gpu, process_list
         self._open: dict[tuple[Owner, int], int] = {}
         """Stays that outlast the latest step, by owner and start, and since when that owner has had them."""
         self._loaded: set[Owner] = set()
@@ -77,21 +79,25 @@ class StepConverter:
             )
 
         known: Flags = sampled | step.traced
-        anyones = shares.high[:, [owner in _NOBODY_KNOWN for owner in shares.owners]].sum(1)
+
+        def anyones(owner: Owner) -> Floats:
+            lifetime = self._process_list.lifetimes.get(owner)
+            nobodys = unattributed(bool(lifetime and lifetime.preexisting))
+            return np.asarray(shares.high[:, [each in nobodys for each in shares.owners]].sum(1))
 
         def percent(ns: Floats) -> list[float | None]:
             values = np.minimum(100 * ns / length, 100)[known].round(2).tolist()
             return [None if math.isnan(value) else value for value in values]
 
-        estimates = np.where(is_guess(shares.unknown, shares.high), np.nan, shares.busy)
+        estimates = np.where(shares.unknown > MOST_UNSAMPLED * shares.high, np.nan, shares.busy)
         figures = {
-            owner: (estimates[:, n], shares.low[:, n], shares.high[:, n] + anyones)
+            owner: (estimates[:, n], shares.low[:, n], shares.high[:, n] + anyones(owner))
             for n, owner in enumerate(shares.owners)
             if owner not in _NOBODY_KNOWN and shares.high[:, n].any()
         }
         idle = np.zeros(len(slots))
         # A counter keeps its last value, so a process that has stopped needs one more.
-        stopped = dict.fromkeys(self._loaded - set(figures), (idle, idle, anyones))
+        stopped = {owner: (idle, idle, anyones(owner)) for owner in self._loaded - set(figures)}
         self._loaded = set(figures) if known.any() else self._loaded
         for owner, (busy, low, high) in (figures | stopped).items():
             fields = {"name": "load", "value": percent(busy), "low": percent(low), "high": percent(high)}

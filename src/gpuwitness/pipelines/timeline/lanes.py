@@ -4,14 +4,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.measure.process_table import COPIES, HIDDEN, KERNEL, Owner
-from gpuwitness.analysis.measure.totals import GpuTotals
-from gpuwitness.analysis.summary.build import judges_of
-from gpuwitness.analysis.summary.processes import Rows
-from gpuwitness.analysis.verdict.decide import Judge
+from gpuwitness.analysis.measure.process_table import Owner
+from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.pipelines.timeline import from_steps
 from gpuwitness.pipelines.timeline.events import Events, Lane
 from gpuwitness.pipelines.timeline.raw_events import RawEvents
+from gpuwitness.report.labels import Identity, title
 
 CLOCK, JOB, GAPS = "Clock", "Job", "Gaps in coverage"
 _ORDER = (
@@ -25,15 +23,11 @@ _ORDER = (
     "Memory",
     "Power",
 )
-_NOT_A_PROCESS = {
-    COPIES: "copies, owner unknown",
-    HIDDEN: "other users",
-    KERNEL: "kernel or unknown context",
-    Owner(None): "unnamed process",
-}
 
 
 class _Who(NamedTuple):
+    """The fields of an event that name its process."""
+
     name: str
     pid: int | None
     driver_pid: int | None
@@ -49,9 +43,9 @@ class Names:
         self._known: dict[tuple[str | None, Owner], _Who] = {}
 
     @cached_property
-    def judges(self) -> dict[str, Judge]:
-        """By the UUID of their GPU, in the report's order."""
-        return {judge.resolver.uuid: judge for judge in judges_of(self._analysis)}
+    def gpus(self) -> dict[str, GpuFacts]:
+        """By UUID, in the report's order."""
+        return {gpu.ids.uuid: gpu for gpu in RunFacts(self._analysis).gpus}
 
     def lane(self, gpu: str | None, *path: str) -> Lane:
         groups = (self._file,) if gpu is None else (self._file, self._title(gpu))
@@ -73,24 +67,19 @@ class Names:
 
     def who(self, gpu: str | None, owner: Owner) -> _Who:
         if (gpu, owner) not in self._known:
-            pid, driver_pid, name, role = self._identify(gpu, owner)
-            number = f"driver pid {driver_pid}" if pid is None else f"pid {pid}"
-            is_numbered = pid is not None or driver_pid is not None
-            title = f"{name} ({number})" if name and is_numbered else name or number
-            self._known[gpu, owner] = _Who(_NOT_A_PROCESS.get(owner, title), pid, driver_pid, name, role)
+            who, role = self._identify(gpu, owner)
+            self._known[gpu, owner] = _Who(title(who), who.pid, who.driver_pid, who.name, role)
         return self._known[gpu, owner]
 
-    def _identify(
-        self, gpu: str | None, owner: Owner
-    ) -> tuple[int | None, int | None, str | None, str | None]:
-        """As the report's rows do. A CPU's faults are on no GPU, so any that knows the process will do."""
-        knowing = (judge for judge in self.judges.values() if owner in judge.resolver.owners)
-        if judge := self.judges.get(gpu or "") or next(knowing, None):
-            row = Rows(judge, GpuTotals()).row([owner])
-            return row.pid, row.driver_pid, row.name, "other" if self._is_profile else row.role
-        if process := self._analysis.process_table.process(owner):
-            return process.pid, owner.driver_pid, process.name, None
-        return owner.driver_pid, owner.driver_pid, None, None
+    def _identify(self, uuid: str | None, owner: Owner) -> tuple[Identity, str | None]:
+        """A CPU's faults are on no GPU, so any that knows the process will do."""
+        knowing = (gpu for gpu in self.gpus.values() if owner in gpu.ids.owners)
+        if gpu := self.gpus.get(uuid or "") or next(knowing, None):
+            return gpu.ids.identify(owner), "other" if self._is_profile else gpu.final_role(owner)[0]
+        process = self._analysis.process_table.process(owner)
+        return Identity(
+            process.pid if process else owner.driver_pid, owner.driver_pid, process.name if process else None
+        ), None
 
     def _title(self, uuid: str) -> str:
         gpu = device.gpu if (device := self._analysis.devices.get(uuid)) else None

@@ -14,6 +14,8 @@ from gpuwitness.pipelines.timeline.events import Kind
 
 @dataclass(frozen=True)
 class RawEvents:
+    """Events of one kind and lane, a column for each field."""
+
     kind: Kind
     gpu: str | None
     lane: str

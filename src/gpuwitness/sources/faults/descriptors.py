@@ -36,12 +36,16 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class _Request(msgspec.Struct, array_like=True):
+    """Asks the supervisor for one descriptor of one process."""
+
     ticket: int
     pid: int
     number: int
 
 
 class _Answer(msgspec.Struct, tag=True):
+    """Comes with the descriptor, or says why not."""
+
     ticket: int
     error: int
 

@@ -42,6 +42,8 @@ class _Space:
 
 
 class Follower:
+    """The trackers of all the job's address spaces."""
+
     def __init__(
         self, fd_client: FdClient, members: Members, devices: Devices, layout: uvm.Layout, entries: int
     ) -> None:

@@ -16,6 +16,8 @@ _MAY_CHANGE_CGROUP_NS = 10 * SECOND
 
 
 class Members:
+    """The pids of the job, as they come and go."""
+
     def __init__(self, files: Files, clock: Clock) -> None:
         self._files, self._clock = files, clock
         self._procfs = Procfs(files, clock)

@@ -50,7 +50,7 @@ def layout_of(major: int) -> Layout | None:
 
 
 class UvmError(Exception):
-    pass
+    """The Unified Memory driver refused a call."""
 
 
 class NotAnAddressSpace(UvmError):
@@ -58,6 +58,8 @@ class NotAnAddressSpace(UvmError):
 
 
 class Counts(NamedTuple):
+    """One reading of a tracker's counters."""
+
     cpu_faults: int = 0
     gpu_faults: int = 0
     to_gpu_bytes: int = 0

@@ -35,6 +35,8 @@ class Event(IntEnum):
 
 
 class Entry(NamedTuple):
+    """One entry of nvgpu's ring."""
+
     event: int
     number: int
     context: int
@@ -43,6 +45,8 @@ class Entry(NamedTuple):
 
 
 class Drain(NamedTuple):
+    """What one read of the ring gave."""
+
     entries: list[Entry]
     dropped: int
     """Lost after these entries, since a full ring refuses the newest."""

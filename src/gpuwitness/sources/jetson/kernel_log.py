@@ -9,6 +9,8 @@ _LOSS = re.compile(rb"timestamp buffer full|magic_hi=\w+ \(invalid\)")
 
 
 class KernelLog:
+    """Follows `/dev/kmsg`."""
+
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
         self._fd: int | None = None

@@ -30,11 +30,15 @@ _RAMP_NS = _RAMP_READINGS * _FIRMWARE_PERIOD_NS
 
 
 class _Reading(NamedTuple):
+    """One value of the gauge."""
+
     t_ns: int
     percent: float
 
 
 class Gauge:
+    """The sysfs file that has the load."""
+
     def __init__(self, files: Files) -> None:
         self._files, self._folder = files, Board(files).folder()
 

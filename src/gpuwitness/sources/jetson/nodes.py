@@ -8,6 +8,8 @@ READ_ONLY = os.O_RDONLY | os.O_NONBLOCK
 
 
 class Nodes(Devices):
+    """Adds reading to the ioctls."""
+
     def read(self, fd: int, size: int) -> bytes:
         return os.read(fd, size)
 

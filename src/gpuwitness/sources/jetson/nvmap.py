@@ -27,6 +27,8 @@ _TIMELY_NS = 500 * MS
 
 
 class Clients(NamedTuple):
+    """One reading of nvmap's table."""
+
     holders: tuple[Holder, ...]
     total_bytes: int | None
 

@@ -28,6 +28,8 @@ _Mark = tuple[Tag, int, int, int]
 
 
 class Translator:
+    """Keeps the state between entries."""
+
     def __init__(self, tick_ns: Fraction) -> None:
         self.resident: int | Seat = Seat.UNKNOWN
         self._tick_ns = tick_ns.as_integer_ratio()

@@ -22,6 +22,8 @@ class Span(NamedTuple):
 
 
 class GraphLaunches:
+    """The launches whose kernels are still coming in."""
+
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._open: dict[tuple[str, int], Span] = {}

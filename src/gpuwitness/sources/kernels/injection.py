@@ -16,6 +16,8 @@ _IN_TOOLKIT = ("extras/CUPTI/lib64", "lib64", "lib", "targets/*/lib")
 
 
 class Injection(NamedTuple):
+    """What `run --kernels` needs."""
+
     source: SourceSpec
     environment: Mapping[bytes, bytes]
 

@@ -29,6 +29,8 @@ _COPIES = np.array(  # by CUPTI's direction, in which an array counts as device 
 
 
 class Kind(IntEnum):
+    """The type of a message."""
+
     DEVICES = 1
     WORK = 2
     PROGRESS = 3
@@ -46,6 +48,8 @@ class Progress(NamedTuple):
 
 
 class Work(NamedTuple):
+    """One message of kernels, copies and memsets."""
+
     device: int
     """As the process numbers it."""
     rows: NDArray[np.void]

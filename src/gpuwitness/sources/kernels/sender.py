@@ -17,6 +17,8 @@ _MOST_EARLY = 256
 
 
 class Sender:
+    """Turns one connection's messages into records."""
+
     def __init__(self, pid: int, now_ns: int, only_gpu: str | None) -> None:
         self.pid, self.progress = pid, messages.Progress(now_ns)
         self._only_gpu, self._gpus = only_gpu, list[str]()

@@ -22,6 +22,8 @@ _MARGIN_NS, _LONGEST_LAG_NS = SECOND, 600 * SECOND
 
 
 class KernelSource:
+    """Receives the job's kernels."""
+
     period_ns = 100 * MS
 
     def __init__(

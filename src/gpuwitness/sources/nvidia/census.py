@@ -32,6 +32,8 @@ _T = TypeVar("_T")
 
 @dataclass
 class _ListedGpu:
+    """What the source keeps about one GPU between polls."""
+
     index: int
     uuid: str
     sampler: Sampler
@@ -46,6 +48,8 @@ class _ListedGpu:
 
 
 class NvmlSource:
+    """Polls NVML for every GPU."""
+
     def __init__(
         self,
         period_ns: int = 20 * MS,

@@ -39,12 +39,16 @@ class LinkCounts(NamedTuple):
 
 
 class NvmlError(Exception):
+    """An NVML call failed. The code is NVML's, if it gave one."""
+
     def __init__(self, code: int | None, text: str) -> None:
         super().__init__(text)
         self.code = code
 
 
 class _ProcessInfo(ctypes.Structure):
+    """NVML's `nvmlProcessInfo_v2_t`."""
+
     _fields_ = (("pid", ctypes.c_uint), ("memory", ctypes.c_ulonglong), ("mig_instances", ctypes.c_uint * 2))
 
 

@@ -44,6 +44,8 @@ class BindRefused(Exception):
 
 
 class Drain(NamedTuple):
+    """What one read of the ring gave."""
+
     records: bytes
     dropped: int
     """Lost after these records, since the ring keeps the oldest."""
@@ -51,6 +53,8 @@ class Drain(NamedTuple):
 
 
 class Ring:
+    """An event buffer of the driver's, bound to one kind of trace."""
+
     def __init__(self, client: Client, subdevice: int, capacity: int, layout: Layout = _SWITCHES) -> None:
         self._client, self._size = client, layout.record_bytes
         self._get = 0

@@ -36,6 +36,8 @@ class RmError(Exception):
 
 
 class Card(NamedTuple):
+    """A GPU as the driver numbers it."""
+
     gpu_id: int
     minor: int
 

@@ -15,6 +15,8 @@ _Sample = TypeVar("_Sample", tuple[int, int], tuple[int, int, int])
 
 
 class Sampler:
+    """Keeps a cursor in each of NVML's two histories."""
+
     def __init__(self, nvml: Nvml, clock: Clock, index: int, uuid: str) -> None:
         self._nvml, self._clock, self._index, self._uuid = nvml, clock, index, uuid
         # A sample's period starts at the sample before, so reach back for one. A cursor of 0 would ask

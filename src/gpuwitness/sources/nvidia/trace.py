@@ -25,6 +25,8 @@ _CLOCK_READINGS = 3
 
 @dataclass
 class _TracedGpu:
+    """What the source keeps about one GPU between drains."""
+
     uuid: str
     subdevice: int
     ring: ring.Ring
@@ -46,6 +48,8 @@ def driver_version(files: Files) -> str | None:
 
 
 class TraceSource:
+    """Drains the rings of every GPU."""
+
     def __init__(
         self,
         period_ns: int = 100 * MS,

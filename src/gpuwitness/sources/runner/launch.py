@@ -21,6 +21,8 @@ not fork its host program, which may have threads or a CUDA context."""
 
 
 class Launched:
+    """A source's process and its pipes."""
+
     def __init__(self, spec: SourceSpec) -> None:
         (stdin, self.control), (self.output, stdout), (self.errors, stderr) = os.pipe(), os.pipe(), os.pipe()
         self._status: int | None = None

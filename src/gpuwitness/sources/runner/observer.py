@@ -22,6 +22,8 @@ _LONGEST_TURN_NS = 250 * MS
 
 
 class Timeouts(NamedTuple):
+    """How long the observer waits for a source."""
+
     start_ns: int = 30 * SECOND
     """Without persistence mode the driver takes seconds to bring up each GPU."""
     silence_ns: int = 10 * SECOND

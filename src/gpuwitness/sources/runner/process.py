@@ -15,6 +15,8 @@ _PIPE_BYTES = 1 << 20
 
 
 class Child:
+    """A running source, and what has been read from it."""
+
     def __init__(self, spec: SourceSpec) -> None:
         self.spec = spec
         self.is_ready = self.has_ended = False

@@ -13,6 +13,8 @@ Address = tuple[int, int, int]
 
 
 class Card(NamedTuple):
+    """A GPU with its PCI address."""
+
     gpu: Gpu
     address: Address
 

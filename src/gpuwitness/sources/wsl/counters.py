@@ -24,6 +24,8 @@ _LATE_NS = 3 * SECOND
 
 
 class Instance(NamedTuple):
+    """What a counter's name says: whose it is, and of which engine."""
+
     pid: int
     luid: int
     engine: tuple[int, int]
@@ -59,6 +61,8 @@ class Growth(NamedTuple):
 
 
 class Meter:
+    """Follows one adapter's counters."""
+
     def __init__(self, luid: int) -> None:
         self._luid = luid
         self._values: dict[Instance, list[int]] = {}

@@ -22,10 +22,12 @@ HOST_PROCESS, GUEST_PROCESS = Life(471, 473, 491), Life(472, 477, 492)
 
 
 class Undecodable(Exception):
-    pass
+    """An event does not have the layout that we know."""
 
 
 class Fields(NamedTuple):
+    """The decoded payload of one event."""
+
     numbers: dict[str, int]
     text: str
 

@@ -70,6 +70,8 @@ class Program:
 
 
 class Interop:
+    """Starts programs on either side."""
+
     def start(self, program: str, files: Sequence[str], arguments: Sequence[str]) -> Program:
         """Has PowerShell compile these C# files and run one of their classes. Raises `OSError`."""
         script = (SCRIPTS / "start.ps1").read_text()

@@ -4,11 +4,15 @@ import msgspec
 
 
 class Message(msgspec.Struct, frozen=True, tag=str.lower):
+    """What every line has."""
+
     sequence: int
     qpc: int
 
 
 class Hello(Message, frozen=True):
+    """The first line."""
+
     frequency: int
     trace_error: int
     """A Windows error code, or 0 if the trace is running."""
@@ -21,18 +25,24 @@ class Clock(Message, frozen=True):
 
 
 class Event(Message, frozen=True):
+    """One ETW event."""
+
     id: int
     version: int
     payload: bytes
 
 
 class Counters(Message, frozen=True):
+    """One reading of the GPU Engine counters."""
+
     error: int
     instances: list[tuple[str, int]]
     """(name, running time in units of 100 ns). Names repeat."""
 
 
 class Names(Message, frozen=True):
+    """The names of Windows' processes."""
+
     names: dict[int, str]
     """Every Windows process."""
 

@@ -44,6 +44,8 @@ class Route(NamedTuple):
 
 
 class Objects:
+    """The adapters, devices, contexts and queues that exist now."""
+
     def __init__(self) -> None:
         self._luids: dict[int, int] = {}
         self._engine_types: dict[tuple[int, int], int] = {}

@@ -12,6 +12,8 @@ from gpuwitness.sources.system import Files
 
 
 class Opener(NamedTuple):
+    """A process that has the device open, or may have."""
+
     pid: int
     names: frozenset[str]
     holds_device: bool = False
@@ -20,6 +22,8 @@ class Opener(NamedTuple):
 
 
 class OpenDeviceTracker:
+    """Compares each look at the processes with the one before."""
+
     def __init__(self, looked_ns: int | None = None) -> None:
         """`looked_ns` is a time at which none of the processes was there, if one is known."""
         self._looked_ns = looked_ns

@@ -20,6 +20,8 @@ _NOT_WORK = {3, 4, 5}
 
 
 class Piece(NamedTuple):
+    """A stretch in which one packet was in flight."""
+
     route: Route
     start_ns: int
     end_ns: int
@@ -27,6 +29,8 @@ class Piece(NamedTuple):
 
 @dataclass
 class _Flight:
+    """A packet that has not ended."""
+
     route: Route
     since_ns: int | None
     """None once the hardware is done with it."""
@@ -34,6 +38,8 @@ class _Flight:
 
 
 class Packets:
+    """The packets in flight."""
+
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._flights: dict[int, dict[int, _Flight]] = defaultdict(dict)

@@ -8,6 +8,8 @@ _NO_COUNTER_SET = 0xC0000BB8
 
 
 class Refusal(NamedTuple):
+    """A cause and its remedy."""
+
     cause: str
     remedy: str
 

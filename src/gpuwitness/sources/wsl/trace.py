@@ -32,6 +32,8 @@ _LOSS = -1
 
 
 class _Waiting(NamedTuple):
+    """An event that is held back until it can be put in order."""
+
     qpc: int
     """It gives the order, which `t_ns` may not: the offset between the clocks moves."""
     t_ns: int
@@ -40,6 +42,8 @@ class _Waiting(NamedTuple):
 
 
 class Tracer:
+    """Sorts the events, and turns them into records."""
+
     def __init__(self, gpus: dict[int, str], directory: Directory, numbers: Iterator[int]) -> None:
         """`gpus` are the UUIDs by LUID."""
         self.lacks_guest_events = False

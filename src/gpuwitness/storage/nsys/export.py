@@ -34,6 +34,8 @@ def opened(path: Path) -> Iterator["Export"]:
 
 
 class Export:
+    """An open export, whose tables and columns differ between versions."""
+
     def __init__(self, db: sqlite3.Connection, uri: str) -> None:
         self._db, self._uri = db, uri
         self.tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}

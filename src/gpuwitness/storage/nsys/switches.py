@@ -22,6 +22,8 @@ _NO_SEQUENCE = -1
 
 
 class Trace:
+    """The context switches in one export."""
+
     def __init__(self, export: Export, targets: Targets) -> None:
         self._export, self._targets = export, targets
         self._sequences: dict[int, int] = {}

@@ -21,6 +21,8 @@ def owner_sql(device: str = "deviceId") -> str:
 
 
 class Device(NamedTuple):
+    """A GPU as the export describes it."""
+
     gpu: Gpu
     memory_bytes: int | None = None
     cuda_number: int | None = None

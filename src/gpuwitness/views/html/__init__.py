@@ -16,6 +16,7 @@ from markupsafe import Markup
 from gpuwitness import __version__
 from gpuwitness.report import Report
 from gpuwitness.report.bars import Timeline
+from gpuwitness.report.labels import pid_text
 from gpuwitness.units import SECOND, format_bytes, format_duration
 from gpuwitness.views import activity, text
 from gpuwitness.views.html import charts, plot
@@ -63,7 +64,7 @@ def _template() -> jinja2.Template:
         duration=lambda ns: None if ns is None else format_duration(ns),
         json=lambda data: Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
         label=text.label,
-        pid=plot.pid,
+        pid=pid_text,
         size=lambda size: None if size is None else format_bytes(size),
     )
     return environment.from_string(_asset("page.html"))

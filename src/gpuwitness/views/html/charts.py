@@ -8,6 +8,8 @@ from gpuwitness.units import SECOND, format_bytes, format_duration
 
 
 class Chart(NamedTuple):
+    """One series as columns."""
+
     title: str
     total: str
     columns: list[tuple[float, str]]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuwitness.analysis.summary.bars import condense
-from gpuwitness.report import GpuReport, Period, ProcessReport, Report
+from gpuwitness.report import GpuReport, Period, ProcessReport, Report, labels
 from gpuwitness.report.bars import Bars, Lane, Timeline
 from gpuwitness.units import MS, SECOND, plural
-from gpuwitness.views import text
+from gpuwitness.views.terminal import printable
 
 _YEAR_2000_NS = 946_684_800 * SECOND
 """A file without a date counts from 1970."""
@@ -20,12 +20,16 @@ _MOST_LANES_IN_A_ROW, _MOST_BARS_OF_THE_REST, _MOST_GAPS = 2_000, 20_000, 5_000
 
 
 class Row(NamedTuple):
+    """One row of the plot."""
+
     role: str
     title: str
     lanes: list[Lane]
 
 
 class Plot(NamedTuple):
+    """The rows, and the data for the script."""
+
     rows: list[Row]
     data: dict[str, Any]
 
@@ -49,16 +53,8 @@ def of(report: Report, gpu: GpuReport, timeline: Timeline) -> Plot:
     return Plot(rows, data)
 
 
-def pid(process: ProcessReport) -> str | None:
-    if process.pid:
-        return str(process.pid)
-    return f"host {process.driver_pid}" if 0 < (process.driver_pid or 0) < 1 << 31 else None
-
-
 def _title(process: ProcessReport) -> str:
-    if not (number := pid(process)):
-        return text.label(process)
-    return f"{text.label(process)} ({number})" if process.name else f"pid {number}"
+    return printable(labels.title(process))
 
 
 def _rows(gpu: GpuReport, timeline: Timeline) -> list[Row]:

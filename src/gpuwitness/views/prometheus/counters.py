@@ -9,6 +9,7 @@ from gpuwitness.evidence.coverage import GapCode, Kind, SourceFailed
 from gpuwitness.evidence.stream import OBSERVER, Frame
 from gpuwitness.report import Evidence, ProcessReport
 from gpuwitness.report.accounts import UNKNOWN, account_of
+from gpuwitness.report.figures import Figures
 from gpuwitness.report.snapshot import GpuLoad, Snapshot
 from gpuwitness.units import SECOND
 from gpuwitness.views.terminal import printable
@@ -64,7 +65,7 @@ class SeriesTable:
         series.seen_ns = self._now_ns
         series.is_measured = series.is_measured or row.busy_high_ns is not None
         series.lacks_estimate |= row.busy_ns is None and row.busy_high_ns is not None
-        for name in ("busy_ns", "busy_low_ns", "busy_high_ns", "held_ns", "memory_bytes"):
+        for name in (*Figures._fields, "memory_bytes"):
             if (figure := getattr(row, name)) is not None:
                 setattr(series, name, (getattr(series, name) or 0) + figure)
 
@@ -75,6 +76,8 @@ def _as_text(value: str) -> str:
 
 
 class Detail(NamedTuple):
+    """Which labels the metrics have, and how many series there may be."""
+
     per_process: bool = False
     commands: bool = False
     most: int = 1000
@@ -84,6 +87,8 @@ class Detail(NamedTuple):
 
 @dataclass
 class GpuCounters:
+    """One GPU's counters."""
+
     latest: GpuLoad
     covered: frozenset[Kind] = frozenset()
     """The kinds of evidence that are coming in now."""
@@ -107,6 +112,8 @@ class GpuCounters:
 
 
 class AllCounters:
+    """The counters of all GPUs, workloads and processes."""
+
     def __init__(self, detail: Detail) -> None:
         self.detail = detail
         self.workloads = SeriesTable(detail.most, detail.expire_ns)

@@ -21,6 +21,8 @@ _REMEMBER_SCRAPERS_NS = 600 * SECOND
 
 
 class _Page(NamedTuple):
+    """Metrics that are ready, in the form of a collector."""
+
     families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
@@ -28,6 +30,8 @@ class _Page(NamedTuple):
 
 
 class Exporter:
+    """Takes snapshots, and answers scrapes and health checks."""
+
     def __init__(
         self,
         detail: Detail,

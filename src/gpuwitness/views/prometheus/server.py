@@ -58,6 +58,8 @@ class Server(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers one client."""
+
     server: Server
     timeout = 10
     server_version, sys_version = "gpuwitness", ""

@@ -35,6 +35,8 @@ def write(timeline: Iterable[Events], file: BinaryIO) -> None:
 
 
 class _Writer:
+    """Writes packets, and numbers tracks and names as they first come."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._tracks: dict[tuple[tuple[str, ...], int], int] = {}

@@ -27,6 +27,8 @@ class Picture(NamedTuple):
 
 
 class Board:
+    """The rows and graphs that are on screen."""
+
     def __init__(self) -> None:
         self._rows: dict[Hashable, Row] = {}
         self._inks: dict[Hashable, Ink] = {}

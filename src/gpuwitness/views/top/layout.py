@@ -20,6 +20,8 @@ _LEAST_WIDTHS = {"LOAD%": 5, "RANGE": 6, "MEMORY": 8}
 
 
 class Layout:
+    """The lines of the screen."""
+
     def __init__(self, picture: Picture, view: View, look: Look, width: int) -> None:
         self._picture, self._view, self._look, self._width = picture, view, look, width
         self._rows = view.arrange(picture.rows)

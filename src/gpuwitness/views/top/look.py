@@ -34,6 +34,8 @@ UNKNOWN = Ink("color(239)", "?")
 
 
 class Look(NamedTuple):
+    """The terminal's colours and characters."""
+
     colour: bool = True
     unicode: bool = True
 

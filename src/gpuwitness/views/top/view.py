@@ -11,6 +11,8 @@ _LARGEST_FIRST = (loads.LOAD, loads.RANGE, loads.SECONDS, loads.MEMORY, loads.SW
 
 @dataclass
 class View:
+    """The user's sorting, filter and selection."""
+
     column: Column = loads.LOAD
     descending: bool = True
     words: str = ""

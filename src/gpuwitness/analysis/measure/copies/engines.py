@@ -10,18 +10,15 @@ from gpuwitness.analysis.measure.copies.counters import Counters, SlotCounters
 from gpuwitness.analysis.measure.copies.threads import Sleep
 from gpuwitness.analysis.measure.load.copy_load import Separated, proven_copies, separate
 from gpuwitness.analysis.measure.load.slots import Slots
-from gpuwitness.analysis.measure.process_list import LISTED_LATE_NS, ContextLifetime, ProcessList
+from gpuwitness.analysis.measure.process_list import ContextLifetime, ProcessList
 from gpuwitness.analysis.measure.process_table import COPIES, UNSEEN, Owner, ProcessTable
 from gpuwitness.analysis.measure.series import Series
+from gpuwitness.analysis.timing import ALLOCATION_LOOP_NS, LISTED_LATE_NS, NOTHING_QUEUED_NS
 from gpuwitness.evidence.other_engines import EngineWork, OtherEngine
 from gpuwitness.intervals import Floats, Interval, IntervalUnion
-from gpuwitness.units import FOREVER, MS, SECOND
+from gpuwitness.units import FOREVER
 
-_QUIET_NS = 20 * MS
-"""So long without a copy shows that nothing is queued."""
 _LOADED_PERCENT, _FULL_PERCENT = 5, 99
-_FREEING_NS = 2 * SECOND
-"""A loop of allocations shows in the used memory about this often, or more."""
 
 
 class OtherEngines:
@@ -60,7 +57,7 @@ class OtherEngines:
         quiet = (
             each for periods in (self.counters.quiet, self._unloaded) for each in periods.touching(before)
         )
-        return any(each.shared_ns(sleep) >= _QUIET_NS for each in quiet)
+        return any(each.shared_ns(sleep) >= NOTHING_QUEUED_NS for each in quiet)
 
     def separate(
         self, slots: Slots, on_engine: Sequence[Collection[Owner]], held: Floats
@@ -80,7 +77,7 @@ class OtherEngines:
             return Separated(slots, nothing, nothing, nothing > 0), copier
 
         is_in_doubt, shows_copies = np.zeros((2, len(slots)), bool)
-        is_freeing = self._process_list.memory.freed_ns > step.start_ns - _FREEING_NS
+        is_freeing = self._process_list.memory.freed_ns > step.start_ns - ALLOCATION_LOOP_NS
         for index, slot in enumerate(periods):
             listed = {owner: t for owner, t in holders.items() if t.overlaps(*slot)}
             working = self._working(listed, on_engine[index])

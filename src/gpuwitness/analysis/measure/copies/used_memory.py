@@ -6,14 +6,13 @@ from enum import IntEnum
 
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.series import Series
+from gpuwitness.analysis.timing import MEMORY_LAG_NS
 from gpuwitness.evidence.processes import Holder, unlisted_bytes
 from gpuwitness.intervals import Interval
-from gpuwitness.units import FOREVER, MS
+from gpuwitness.units import FOREVER
 
 _LARGE_BYTES = 48 << 20
 """More than a process takes before it is listed (27 MiB), and less than any CUDA context."""
-_LISTS_LAG_NS = 300 * MS
-"""Used memory and the lists may show one change this far apart."""
 
 
 class _Unlisted(IntEnum):
@@ -55,7 +54,7 @@ class UsedMemory:
         for used_bytes in readings:
             if self._used_bytes is not None and abs(change := used_bytes - self._used_bytes) >= _LARGE_BYTES:
                 self._used_changes.add(polls, abs(change))
-                if change < 0 and polls.end_ns > self._left_ns + _LISTS_LAG_NS:
+                if change < 0 and polls.end_ns > self._left_ns + MEMORY_LAG_NS:
                     self.freed_ns = polls.end_ns
             self._used_bytes = used_bytes
         self._note_unlisted(max(readings), polls.end_ns)
@@ -84,10 +83,10 @@ class UsedMemory:
 
     def unexplained_changes(self, period: Interval) -> Iterator[Interval]:
         """When the used memory changed, and the lists show no like change at about that time."""
-        around = Interval(period.start_ns - _LISTS_LAG_NS, period.end_ns + _LISTS_LAG_NS)
+        around = Interval(period.start_ns - MEMORY_LAG_NS, period.end_ns + MEMORY_LAG_NS)
         listed = self._listed_changes.touching(around)
         for polls, size in self._used_changes.touching(period):
-            near = Interval(polls.start_ns - _LISTS_LAG_NS, polls.end_ns + _LISTS_LAG_NS)
+            near = Interval(polls.start_ns - MEMORY_LAG_NS, polls.end_ns + MEMORY_LAG_NS)
             if sum(amount for when, amount in listed if when.touches(near)) < size - _LARGE_BYTES:
                 yield polls
 

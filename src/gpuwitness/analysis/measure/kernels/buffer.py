@@ -66,6 +66,10 @@ class KernelBuffer:
                     workloads[owner] = KernelTotals(totals.from_ns, totals.to_ns)
                 workloads[owner].add(record)
 
+    def on(self, gpu: str) -> dict[Owner, KernelTotals]:
+        """Those with any work in the period."""
+        return {owner: each for owner, each in self.gpus.get(gpu, {}).items() if each.sums}
+
     def add_step(self, step: Step) -> None:
         if self._delivered_ns:
             self._residencies[step.gpu].add(step)

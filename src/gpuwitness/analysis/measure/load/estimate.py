@@ -23,6 +23,8 @@ _CLEAR_BURSTS = 4
 
 
 class Estimate(NamedTuple):
+    """The work in a step's stays, under one burst model."""
+
     chances: probabilities.Probabilities
     """This and the next are for each stay."""
     progress: periodic.Progress

@@ -12,6 +12,8 @@ Intervals = tuple[Ints, Ints]
 
 
 class CounterDelta(NamedTuple):
+    """What one owner's counter of running time gained between two readings."""
+
     owner: Owner
     start_ns: int
     end_ns: int

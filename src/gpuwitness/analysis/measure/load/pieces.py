@@ -12,6 +12,8 @@ from gpuwitness.intervals import Flags, Floats, Ints
 
 @dataclass(frozen=True)
 class Pieces:
+    """A column for each fact, and a row for each part of a stay that lies in one slot."""
+
     stay: Ints
     slot: Ints
     held: Floats

@@ -56,6 +56,8 @@ def calibration_of(gpu: Gpu, outcome: SelftestOutcome | None) -> Calibration | N
 
 
 class CostFinder:
+    """Follows one GPU's stays, and keeps what they show of its switching."""
+
     def __init__(self) -> None:
         self.has_seen_switches = False
         self._hand_over_ns = _H200_HAND_OVER_NS

@@ -67,6 +67,8 @@ class Moves:
 
 
 class Blocks:
+    """One process's faults and migrations, by block of its address space."""
+
     def __init__(self, allowance: Allowance) -> None:
         self._allowance = allowance
         self._numbers: Ints = np.empty(0, np.int64)

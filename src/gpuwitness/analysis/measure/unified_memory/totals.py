@@ -32,6 +32,8 @@ from gpuwitness.intervals import Ints
 
 @dataclass
 class GpuAccount:
+    """One process's faults and migrations on one GPU."""
+
     faults: Ints = field(default_factory=lambda: np.zeros(len(Access), np.int64))
     moves: Ints = field(default_factory=lambda: np.zeros((3, len(Direction), len(Cause)), np.int64))
     """Bytes, count and duration, each by direction and cause."""
@@ -51,6 +53,8 @@ class Account:
 
 
 class MemoryTotals:
+    """The faults and migrations of every process in a period."""
+
     def __init__(self, period: Totals) -> None:
         self.sources: set[str] = set()
         self.accounts: dict[int, Account] = {}

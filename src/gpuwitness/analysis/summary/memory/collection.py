@@ -18,6 +18,8 @@ _REMEDIES = {
 
 
 class Collection:
+    """Which kinds of Unified Memory event are known for each process."""
+
     def __init__(self, totals: MemoryTotals, coverage_log: CoverageLog, job_pids: set[int]) -> None:
         """`job_pids` are the supervised processes that were on a GPU. Each should have had a tracker."""
         self._ledger = totals

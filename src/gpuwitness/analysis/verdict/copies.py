@@ -1,0 +1,126 @@
+"""Who may have copied or allocated in the job's window, which needs no context switch and is not traced."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from gpuwitness.analysis.identity.resolver import Resolver
+from gpuwitness.analysis.measure.copies.counters import QUIET_SHARE
+from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
+from gpuwitness.analysis.measure.series import busiest_second_percent
+from gpuwitness.analysis.timing import ONE_READING_NS
+from gpuwitness.analysis.verdict.coverage import CoverageFacts
+from gpuwitness.analysis.verdict.neighbours import EXCUSED, Neighbours
+from gpuwitness.analysis.verdict.roles import Roles
+from gpuwitness.evidence.job import Rules
+from gpuwitness.intervals import Interval
+from gpuwitness.units import FOREVER
+
+COPY_BUDGET_PERCENT = 1.0
+"""Of the link's time, over the window and in each of its seconds, for the job's copies and anyone else's."""
+OUTSIDE = "outside"
+"""The word for --allow that stands for the holders that the process list leaves out."""
+_HEAVY_SHARE = 10 * QUIET_SHARE
+
+
+class CopyFacts:
+    """The suspects are the holders of a context that are neither excused nor proven idle."""
+
+    def __init__(
+        self,
+        ids: Resolver,
+        options: Rules,
+        window: Interval,
+        roles: Roles,
+        coverage: CoverageFacts,
+        neighbours: Neighbours,
+    ) -> None:
+        self._ids, self._window, self._roles, self._coverage, self._neighbours = (
+            ids,
+            window,
+            roles,
+            coverage,
+            neighbours,
+        )
+        self._engines, self._memory = ids.device.other_engines, ids.device.process_list.memory
+        self._has_counters = bool(self._engines.counters.pcie_bytes_per_second)
+        is_untraced = "copy" in (coverage.untraced_engines or ())
+        self.suspects = list(filter(self._is_suspect, ids.lifetimes)) if is_untraced else []
+        may_be_unlisted = is_untraced and not ids.lists_everyone and OUTSIDE not in options.allow
+        self.has_unlisted_suspect = (
+            may_be_unlisted and self._memory.has_unlisted_holder(window.start_ns) is not False
+        )
+        """The device's used memory shows a holder that is not listed, or could not be read."""
+        self.has_any_suspect = bool(self.suspects) or self.has_unlisted_suspect
+
+    def _is_suspect(self, owner: Owner) -> bool:
+        """Idle is: only the driver's own thread ran, from a moment without copies until the window's end."""
+        lifetime, neighbours = self._ids.lifetimes[owner], self._neighbours
+        if self._roles[owner] in EXCUSED or not lifetime.overlaps(*self._window):
+            return False
+        if not (neighbours.are_tolerated and self._has_counters):  # --tolerate excuses no copies that show
+            has_computed = not neighbours.intruders.keys().isdisjoint(
+                [owner, *self._ids.candidate_pids(owner)]
+            )
+            # A newcomer can copy only once it has created its context, which the trace would show.
+            is_newcomer = lifetime.kinds == {"compute"} and lifetime.absent_ns >= self._window.start_ns
+            if has_computed or (is_newcomer and self._coverage.evidence == "traced"):
+                return False
+        return not self._engines.is_idle(owner, self._window)
+
+    def allocated(self, owner: Owner) -> bool:
+        """Whether its listed memory changed by much between two polls in the window."""
+        return any(
+            self._window.contains(when) for when, _ in self._memory.changes[owner].touching(self._window)
+        )
+
+    @property
+    def began_before_the_job(self) -> bool:
+        """Heavy copying, from before the job had a context until after, with nobody excused to own it."""
+        start_ns, link = self._window.start_ns, self._engines.counters.link
+        earlier = (owner for owner, lifetime in self._ids.lifetimes.items() if lifetime.first_ns < start_ns)
+        if self._ids.job_was_there_first or any(self._roles[owner] in EXCUSED for owner in earlier):
+            return False
+        near = link.touching(Interval(start_ns - 2 * ONE_READING_NS, start_ns + 2 * ONE_READING_NS))
+        last = [ns / when.length_ns for when, ns in near if when.end_ns <= start_ns][-1:]
+        first = [ns / when.length_ns for when, ns in near if self._window.contains(when)][:1]
+        return len(last + first) == 2 and min(last + first) > _HEAVY_SHARE
+
+    @cached_property
+    def bound_percent(self) -> float | None:
+        """The most of the window that all copies can have taken on the link, while there was a suspect."""
+        if not (self.has_any_suspect and self._has_counters):
+            return None
+        link_ns = sum(ns for _, ns in self._engines.counters.most_link_ns(self._suspects_period))
+        return min(100, 100 * link_ns / max(self._window.length_ns, 1))
+
+    def room(self) -> Iterable[str]:
+        """Each reason why the device's counters do not rule out work of the suspects."""
+        engines, period = self._engines, self._suspects_period
+        if self.bound_percent is None:
+            yield "there are no counters of the GPU's traffic"
+        if "video" in (self._coverage.untraced_engines or ()) or engines.work["video", UNSEEN].touching(
+            period
+        ):
+            yield "the video engines were not traced"
+        percent = max(self.bound_percent or 0, busiest_second_percent(engines.counters.most_link_ns(period)))
+        if percent > COPY_BUDGET_PERCENT:
+            yield f"the link may have been up to {percent:.1f}% busy with copies, the job's included"
+        if any(engines.copy_load.touching(Interval(period.start_ns - ONE_READING_NS, period.end_ns))):
+            yield "the GPU had load that was not on its graphics and compute engine"
+        # Without GPM, such load may be a loop of allocations that the job's own load then hides.
+        opening = Interval(self._window.start_ns - ONE_READING_NS, self._window.start_ns)
+        if any(ns > slot.shared_ns(self._window) for slot, ns in engines.unknown_load.touching(opening)):
+            yield "the GPU was under load just before the job came"
+        if any(map(period.touches, self._ids.census_pauses)):
+            yield "the used memory went unread for long enough to hide allocations"
+        if any(self._memory.unexplained_changes(period)):
+            yield "memory was allocated or freed that the lists do not account for"
+
+    @cached_property
+    def _suspects_period(self) -> Interval:
+        """The part of the window in which any suspect held a context."""
+        if self.has_unlisted_suspect:
+            return self._window
+        lifetimes = [self._ids.lifetimes[owner] for owner in self.suspects]
+        start_ns, end_ns = min(t.absent_ns for t in lifetimes), max(t.gone_ns or FOREVER for t in lifetimes)
+        return Interval(max(start_ns, self._window.start_ns), min(end_ns, self._window.end_ns))

@@ -1,0 +1,64 @@
+"""Remarks on what a verdict rests on. They do not change it."""
+
+import math
+
+from gpuwitness.analysis.verdict.copies import COPY_BUDGET_PERCENT
+from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
+from gpuwitness.analysis.verdict.rule import Found, rule, when
+
+
+@rule(
+    "note",
+    "Another process held a context and may have been awake. All copies together, the job's included, "
+    "took at most {percent:g}% of the link's time, and the budget is {budget:g}%.",
+    "For a run with no other holder at all, use --strict.",
+    hidden_by=("contended", "unqualified"),
+)
+def copies_bounded(gpu: GpuFacts) -> Found:
+    """The verdict rests on the device's counters, with this bound on all copies."""
+    if gpu.copies and (percent := gpu.copies.bound_percent) is not None:
+        yield {"percent": math.ceil(100 * percent) / 100, "budget": COPY_BUDGET_PERCENT}
+
+
+@rule(
+    "note",
+    "In this PID namespace the job was matched to the trace's pids by count and time.",
+    "Share the host's pids (docker run --pid=host) for an exact match.",
+)
+def matched_by_count(gpu: GpuFacts) -> Found:
+    """In a PID namespace, the job was identified by count and time."""
+    return when(gpu.ids.job_owners & gpu.ids.matches.groups.keys())
+
+
+@rule(
+    "note",
+    "The job was matched to the trace's processes by name, count and time.",
+    "A program name that nothing else uses makes the match surer.",
+)
+def matched_by_name(gpu: GpuFacts) -> Found:
+    """Under WSL2, the job was identified by name, count and time."""
+    return when(
+        any(client.may_be_ours and owner in gpu.ids.job_owners for owner, client in gpu.ids.clients.items())
+    )
+
+
+@rule(
+    "note",
+    "The verdict rests on samples, which miss short work.",
+    "Drop --accept sampled to require the trace.",
+    hidden_by=("contended", "unqualified"),
+)
+def sampled_accepted(gpu: GpuFacts) -> Found:
+    """The verdict rests on samples."""
+    return when(gpu.coverage.evidence == "sampled")
+
+
+@rule(
+    "note",
+    "The {backend} backend has never been run on real hardware by this project.",
+    "Run gpuwitness selftest, and tell us how it went.",
+    scope="run",
+)
+def untried_backend(run: RunFacts) -> Found:
+    """This project has never run the backend on real hardware."""
+    return ({"backend": name} for gpu in run.gpus if (name := gpu.coverage.untried_backend))
