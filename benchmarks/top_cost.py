@@ -17,7 +17,7 @@ from importlib.util import find_spec
 
 from benchmarks._processes import busy_gpu, footprint, running
 
-PATIENCE_S, MEASURE_S = 30, 10
+TIMEOUT_S, MEASURE_S = 30, 10
 GPUWITNESS = [sys.executable, "-m", "gpuwitness"]
 MONITORS = {
     "gpuwitness top": ([*GPUWITNESS, "top"], 4.0),
@@ -40,7 +40,7 @@ def measure(arguments, pids):
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 120, 0, 0))
     environment = os.environ | {"TERM": "xterm-256color", "LC_ALL": "C.UTF-8"}
     with running(arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as monitor:
-        output, deadline = b"", time.monotonic() + PATIENCE_S
+        output, deadline = b"", time.monotonic() + TIMEOUT_S
         while not all(b"%d" % pid in output for pid in pids):
             output += read_for(ours, 0.2)
             if monitor.poll() is not None or time.monotonic() > deadline:

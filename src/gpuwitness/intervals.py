@@ -20,7 +20,10 @@ class Intervals(NamedTuple):
     @classmethod
     def union(cls, start: Ints, end: Ints) -> "Intervals":
         """Of intervals in any order. Those of no length are left out."""
-        start, end = start[end > start], end[end > start]
+        return cls.merge(start[end > start], end[end > start])
+
+    @classmethod
+    def merge(cls, start: Ints, end: Ints) -> "Intervals":
         order = start.argsort(kind="stable")
         start, reach = start[order], np.maximum.accumulate(end[order])
         opens = np.ones(len(start), bool)

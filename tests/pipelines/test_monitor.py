@@ -58,9 +58,9 @@ def test_a_load_is_the_share_of_one_interval():
 @pytest.mark.parametrize(
     ("name", "label"),
     [
-        ("other-user", "(hidden: other users)"),
-        ("container-visited", "(outside this container)"),
-        ("ring-overflow", "(unattributed)"),
+        ("other-user", "(other users' processes)"),
+        ("container-visited", "(outside this PID namespace, or unmatched)"),
+        ("ring-overflow", "(whoever ran while we could not see)"),
         ("three-way", "(switching overhead)"),
     ],
 )

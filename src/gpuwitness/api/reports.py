@@ -60,9 +60,8 @@ def load(
     `start` and `end` are as for `--from` and `--to`. `rules` replace those that the job ran under.
     `arguments` keeps those of other people's processes.
     """
-    report = report_of(
-        [Path(path)], lambda recorded: checked(rules) if rules else recorded, _moment(start), _moment(end)
-    )
+    period = _moment(start), _moment(end)
+    report = report_of([Path(path)], lambda recorded: checked(rules) if rules else recorded, *period)
     return report if arguments else without_others_arguments(report)
 
 

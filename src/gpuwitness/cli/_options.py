@@ -10,7 +10,7 @@ import msgspec
 from gpuwitness.evidence.job import Rules
 from gpuwitness.units import parse_duration
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(path_type=Path, readable=False)
 
@@ -34,7 +34,7 @@ arguments_option = click.option(
 )
 
 
-def rule_options(command: _Command) -> _Command:
+def rule_options(command: Command) -> Command:
     """The command gets them as keyword arguments, to pass on to `rules_from`."""
     options = [
         click.option(
@@ -46,7 +46,10 @@ def rule_options(command: _Command) -> _Command:
         ),
         click.option("--allow", multiple=True, metavar="PID|NAME", help="Excuse a known neighbour."),
         click.option(
-            "--tolerate", "tolerate_ns", type=DURATION, help="Excuse this much of others' work in all."
+            "--tolerate",
+            "tolerate_ns",
+            type=DURATION,
+            help="Still exclusive if other processes use at most this much GPU time in total.",
         ),
         click.option("--display", multiple=True, metavar="NAME", help="Count this process as display."),
         click.option(
@@ -54,12 +57,12 @@ def rule_options(command: _Command) -> _Command:
             "display_budget_percent",
             type=_percent,
             metavar="PERCENT",
-            help="The display's share of any second.  [default: 10]",
+            help="The most that the display may take of any second, and of the job's window.  [default: 10]",
         ),
         click.option(
             "--strict",
             is_flag=True,
-            help="Also reject idle holders of a context, whose copies would not show.",
+            help="Also reject processes that only hold a context.",
         ),
         click.option(
             "--accept", type=click.Choice(["sampled"]), help="Without a trace, let samples give `exclusive`."
@@ -73,9 +76,8 @@ def rule_options(command: _Command) -> _Command:
 def rules_from(options: dict[str, Any], base: Rules | None = None) -> Rules:
     """What was given on the command line, on top of `base`."""
     base = base or Rules()
-    given = {
-        name: options[name] for name in ("tolerate_ns", "display_budget_percent") if options[name] is not None
-    }
+    numbers = "tolerate_ns", "display_budget_percent"
+    given = {name: options[name] for name in numbers if options[name] is not None}
     return msgspec.structs.replace(
         base,
         gpus=_words(options["gpus"]) or base.gpus,

@@ -1,16 +1,12 @@
 """`--from` and `--to`."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import click
 
+from gpuwitness.cli._options import Command
 from gpuwitness.pipelines.read.period import parse_moment
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
-
-def period_options(command: _Command) -> _Command:
+def period_options(command: Command) -> Command:
     """The command gets `start` and `end`, each a `period.Moment` or None."""
     start = click.option(
         "--from",

@@ -52,6 +52,5 @@ def guard() -> None:
 def _reopened(stream: TextIO | None, kind: type[_Quiet]) -> TextIO:
     fd = stream.fileno() if stream else os.open(os.devnull, os.O_RDONLY)
     buffer = io.BufferedWriter(kind(fd, "w", closefd=False))
-    return io.TextIOWrapper(
-        buffer, stream.encoding if stream else None, "backslashreplace", line_buffering=True
-    )
+    encoding = stream.encoding if stream else None
+    return io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True)

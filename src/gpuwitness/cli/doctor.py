@@ -1,5 +1,6 @@
 """`gpuwitness doctor`."""
 
+import io
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from gpuwitness.cli._placeholders import LITERAL_OUTPUT
 from gpuwitness.doctor.findings import Diagnosis
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.files import Output
+from gpuwitness.storage.input_files import decompressed, explained
 from gpuwitness.units import format_bytes
 from gpuwitness.views import doctor
 from gpuwitness.views.json import harmless
@@ -88,11 +90,8 @@ def _read(path: Path, name: str) -> bytes:
         return b""
     if str(path) == "-" and sys.stdin.isatty():
         say("Paste the output, then press Enter and Ctrl-D.")
-    try:
-        with click.open_file(str(path), "rb") as file:
-            data: bytes = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise GpuwitnessError(f"cannot read {name}: {error.strerror}") from error
+    with explained(path), click.open_file(str(path), "rb") as file:
+        data = decompressed(io.BytesIO(file.read(_MOST_BYTES + 1))).read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:
         raise GpuwitnessError(f"{name} is over {format_bytes(_MOST_BYTES)}; pass the part with the error")
     return data

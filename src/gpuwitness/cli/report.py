@@ -1,6 +1,7 @@
 """`gpuwitness report`."""
 
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ import click
 
 from gpuwitness.cli import _files
 from gpuwitness.cli._options import FILE, arguments_option, rule_options, rules_from
-from gpuwitness.cli._output import show, width
+from gpuwitness.cli._output import say, show, width
 from gpuwitness.cli._period import period_options
-from gpuwitness.cli._usage import check_usage, show_usage, usage_options
 from gpuwitness.files import Output
 from gpuwitness.pipelines.read.period import Moment
+from gpuwitness.report import Report
 from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.views import json, text
+from gpuwitness.views.terminal import printable
 
 
 def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -38,7 +40,12 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
     help="Print the JSON Schema of the report and exit.",
 )
 @period_options
-@usage_options
+@click.option(
+    "--by",
+    type=click.Choice(["user", "container", "pod", "job"]),
+    help="Total the GPU seconds of each user, container, pod or Slurm job.",
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print the totals of --by as CSV.")
 @rule_options
 def command(
     files: tuple[Path, ...],
@@ -67,7 +74,7 @@ def command(
     from gpuwitness.pipelines.read.report import report_of
     from gpuwitness.views.progress import ProgressLine
 
-    check_usage(by := options["by"], options["as_csv"], as_json)
+    _check_usage(by := options["by"], options["as_csv"], as_json)
     page = html_path and click.get_current_context().with_resource(Output(html_path, _files.PAGE, files))
     lanes = Lanes() if html_path else None
     with ProgressLine(sys.stderr) as progress:
@@ -75,10 +82,29 @@ def command(
     if not options["arguments"]:
         without_others_arguments(report)
     if by:
-        show_usage(report, by, options["gpus"], options["as_csv"], as_json)
+        _show_usage(report, by, options["gpus"], options["as_csv"], as_json)
     elif as_json:
         click.echo(json.render(report), nl=False)
     else:
         show(text.render(report, width()))
     if page and lanes:
         _files.write(page, report, lanes.timelines)
+
+
+def _check_usage(by: str | None, as_csv: bool, as_json: bool) -> None:
+    if as_csv and (as_json or not by):
+        raise click.UsageError("choose --csv or --json" if as_json else "--csv needs --by")
+
+
+def _show_usage(report: Report, by: str, gpus: Sequence[str], as_csv: bool, as_json: bool) -> None:
+    """What the totals lack goes to stderr."""
+    from gpuwitness.analysis.summary.usage import usage_by
+    from gpuwitness.views import usage
+
+    totals = usage_by(report, by, gpus)
+    if as_json:
+        click.echo(usage.as_json(totals, by, report), nl=False)
+        return
+    show(usage.as_csv(totals, by).removesuffix("\n") if as_csv else usage.as_text(totals, by))
+    for reason in [*report.reasons, *report.notes]:
+        say(f"gpuwitness: {printable(reason.message)}")

@@ -39,21 +39,13 @@ def command(gpus: tuple[str, ...]) -> int:
     failures = 0
     for device in select_gpus(analysis.devices.values(), gpus) or analysis.devices.values():
         gpu = device.gpu
-        show(
-            click.style(printable(f"{gpu.name or 'GPU'} ({gpu.uuid}), driver {gpu.driver or '?'}"), bold=True)
-        )
+        heading = f"{gpu.name or 'GPU'} ({gpu.uuid}), driver {gpu.driver or '?'}"
+        show(click.style(printable(heading), bold=True))
         passed = _check(gpu.uuid, sampled := report.evidence == "sampled")
         # Packets and counters have no stays to measure.
         calibration = _calibrate(gpu.uuid) if passed and not (sampled or wsl.is_here()) else None
-        outcome = SelftestOutcome(
-            gpu.uuid,
-            gpu.driver,
-            host.kernel,
-            passed,
-            time.time_ns(),
-            calibration=calibration,
-            sampled=sampled,
-        )
+        setup = gpu.uuid, gpu.driver, host.kernel
+        outcome = SelftestOutcome(*setup, passed, time.time_ns(), calibration=calibration, sampled=sampled)
         path = selftest_store.store(host, outcome)
         failures += not passed
     show(f"{'Failed' if failures else 'Passed'}. The outcome is stored in {printable(str(path))}")

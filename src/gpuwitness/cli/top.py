@@ -71,11 +71,8 @@ def command(
     refuse_histories(replay)
     is_app = not (once or as_json) and _is_a_screen()
     snapshotter = Snapshotter(interval_ns, gpus)
-    feed = (
-        feeds.replay(replay, snapshotter, speed or (1 if is_app else None))
-        if replay
-        else feeds.live(snapshotter)
-    )
+    speed = speed or (1 if is_app else None)
+    feed = feeds.replay(replay, snapshotter, speed) if replay else feeds.live(snapshotter)
     feed = feed if arguments else _without_others_arguments(feed)
     with closing(feed):
         next(feed)

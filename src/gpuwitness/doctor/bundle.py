@@ -91,30 +91,20 @@ class _Anonymiser:
     """
 
     def __init__(self, names: Iterable[str]) -> None:
-        longest_first = sorted(
-            (n for n in names if n and n.lower() not in _DEFAULT_NAMES), key=len, reverse=True
-        )
+        private = (name for name in names if name and name.lower() not in _DEFAULT_NAMES)
+        longest_first = sorted(private, key=len, reverse=True)
         words = (re.compile(rf"(?<![^\W_]){re.escape(n)}(?![^\W_])", re.IGNORECASE) for n in longest_first)
         self._rules = [*_NAME_PATTERNS, *((word, "NAME") for word in words)]
 
     def readings(self, readings: Readings) -> Readings:
         clean, survey = self._text, readings.survey
-        return Readings(
-            {
-                name: replace(r, text=clean(r.text), error=clean(r.error))
-                for name, r in readings.probes.items()
-            },
-            replace(
-                survey,
-                refusals=tuple(
-                    replace(r, cause=clean(r.cause), remedy=clean(r.remedy)) for r in survey.refusals
-                ),
-                failures=tuple(map(clean, survey.failures)),
-                selftests=tuple(
-                    replace(outcome, kernel=clean(outcome.kernel)) for outcome in survey.selftests
-                ),
-            ),
-        )
+        probes = {
+            name: replace(r, text=clean(r.text), error=clean(r.error)) for name, r in readings.probes.items()
+        }
+        refusals = tuple(replace(r, cause=clean(r.cause), remedy=clean(r.remedy)) for r in survey.refusals)
+        selftests = tuple(replace(outcome, kernel=clean(outcome.kernel)) for outcome in survey.selftests)
+        failures = tuple(map(clean, survey.failures))
+        return Readings(probes, replace(survey, refusals=refusals, failures=failures, selftests=selftests))
 
     def _text(self, text: str) -> str:
         for pattern, replacement in self._rules:

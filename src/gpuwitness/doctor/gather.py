@@ -26,9 +26,8 @@ _PRINT_WSLCONFIG = (
 def gather(system: System, survey: Callable[[], Survey], limit_ns: int = LIMIT_NS) -> Readings:
     reader = Reader(system, limit_ns)
     probes = reader.take(_identity(reader))
-    for_platform = {"linux": _linux, "jetson": _linux, "wsl1": _windows, "wsl2": _wsl}[
-        Readings(probes).platform
-    ]
+    by_platform = {"linux": _linux, "jetson": _linux, "wsl1": _windows, "wsl2": _wsl}
+    for_platform = by_platform[Readings(probes).platform]
     probes |= reader.take(_driver(reader) | for_platform(reader))
     return Readings(probes, survey())
 
@@ -40,9 +39,7 @@ def ask_sources() -> Survey:
 
 def survey_of(analysis: Analysis) -> Survey:
     coverage_log, host = analysis.coverage_log, analysis.process_table.host
-    gpus = sorted(
-        (d.gpu for d in analysis.devices.values()), key=lambda g: (g.index is None, g.index, g.uuid)
-    )
+    gpus = sorted((device.gpu for device in analysis.devices.values()), key=lambda gpu: gpu.place_in_order)
     watches = (w for gpu in gpus for kind in get_args(Kind) for w in coverage_log.intervals(gpu.uuid, kind))
     return Survey(
         in_host_pid_namespace=bool(host and host.shares_driver_pids),

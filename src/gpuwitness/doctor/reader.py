@@ -33,10 +33,7 @@ class Reader:
     def take(self, probes: Mapping[str, Probe]) -> dict[str, Reading]:
         """Runs them in parallel, on daemon threads: even reading a file can hang, on a Windows drive."""
         taken: dict[str, Reading] = {}
-        threads = [
-            threading.Thread(target=_attempt, args=(name, probe, taken), daemon=True)
-            for name, probe in probes.items()
-        ]
+        threads = [threading.Thread(target=_attempt, args=(*p, taken), daemon=True) for p in probes.items()]
         try:
             for thread in threads:
                 thread.start()

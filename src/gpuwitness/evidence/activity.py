@@ -28,6 +28,10 @@ class Operation(IntEnum):
     """A graph launch whose kernels are recorded too, from the first to the last. It adds no work to them."""
 
 
+DIRECTIONS = {each: f"{each.name[5]}to{each.name[8]}" for each in Operation if each.name.startswith("COPY_")}
+"""As CUDA's tools write them: HtoD, DtoH, DtoD, HtoH and PtoP."""
+
+
 class Activity(NamedTuple):
     """One row of `Activities`."""
 
@@ -72,13 +76,9 @@ class Activities(Record, tag="activities", frozen=True):
 
     def __post_init__(self) -> None:
         count = len(self.operations)
-        wide, narrow = (
-            (self.starts_ns, self.durations_ns, self.sizes_bytes),
-            (self.name_indices, self.streams),
-        )
-        if {len(column) for column in wide} != {8 * count} or {len(column) for column in narrow} != {
-            4 * count
-        }:
+        wide = {len(column) for column in (self.starts_ns, self.durations_ns, self.sizes_bytes)}
+        narrow = {len(self.name_indices), len(self.streams)}
+        if wide != {8 * count} or narrow != {4 * count}:
             raise ValueError("the columns of a batch of activities differ in length")
 
     @classmethod

@@ -36,6 +36,10 @@ class Gpu(Record, tag="gpu", frozen=True):
     mig: bool | None = None
     vgpu: bool | None = None
 
+    @property
+    def place_in_order(self) -> tuple[bool, int | None, str]:
+        return self.index is None, self.index, self.uuid
+
 
 class Gauges(Record, tag="gauges", frozen=True):
     """One reading of a GPU's memory, power and temperature."""

@@ -99,9 +99,8 @@ def _is_secret_name(name: str) -> bool:
         return False
     pairs = list(map(str.__add__, parts, parts[1:]))
     keys = (pair for pair in pairs if pair.endswith("key"))
-    return any(map(_SECRET_PART.fullmatch, [*parts, *keys])) or any(
-        map(_SECRET_ENDING.fullmatch, [parts[-1], *pairs[-1:]])
-    )
+    has_secret_part = any(map(_SECRET_PART.fullmatch, [*parts, *keys]))
+    return has_secret_part or any(map(_SECRET_ENDING.fullmatch, [parts[-1], *pairs[-1:]]))
 
 
 def _by_place(text: str) -> Iterator[_Span]:

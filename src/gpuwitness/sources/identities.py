@@ -29,9 +29,8 @@ class Identities:
         A host pid can be the number of an unrelated local process, so it must have the GPU open to count.
         """
         procfs = self._procfs
-        return self.describe(
-            pid for pid in pids if procfs.in_host_pid_namespace or procfs.has_open(pid, self._device_prefix)
-        )
+        is_host = procfs.in_host_pid_namespace
+        return self.describe(pid for pid in pids if is_host or procfs.has_open(pid, self._device_prefix))
 
     def openers(self) -> Iterator[Process | Exit | Openers]:
         """Everyone in our namespace who could be behind a pid that the driver has just shown."""

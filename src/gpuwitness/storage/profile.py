@@ -113,10 +113,8 @@ class Imported:
 
     def __init__(self, path: Path, recording: Recording, progress: Callable[[float], None]) -> None:
         self.path, self.recording, self._progress = path, recording, progress
-        times = [
-            *recording.bounds_ns,
-            *(t for each in recording.chunks for t in (each.first_ns, each.last_ns)),
-        ]
+        of_chunks = (t_ns for each in recording.chunks for t_ns in (each.first_ns, each.last_ns))
+        times = [*recording.bounds_ns, *of_chunks]
         self._first_ns, self._last_ns = min(times, default=0), max(times, default=0)
         if (length_ns := self._last_ns - self._first_ns) > _LONGEST_NS:
             raise Unreadable(f"is damaged: its times are {format_duration(length_ns)} apart")
@@ -162,7 +160,7 @@ class Imported:
         yield observer.frame(START_NS, [host, recording.origin, clock])
         yield source.frame(START_NS, recording.preamble)
         done, total = 0, sum(chunk.rows for chunk in recording.chunks)
-        for until_ns, tables in _weave(recording.chunks):
+        for until_ns, tables in _interleave(recording.chunks):
             records: list[AnyRecord] = []
             for convert, columns in tables.items():
                 columns[0] += shift_ns
@@ -185,7 +183,7 @@ def groups(columns: Ints, by: int) -> Iterator[tuple[int, Ints]]:
         yield int(keys[rows[0]]), columns[:, rows]
 
 
-def _weave(chunks: list[Chunk]) -> Iterator[tuple[int, dict[Converter, Ints]]]:
+def _interleave(chunks: list[Chunk]) -> Iterator[tuple[int, dict[Converter, Ints]]]:
     """A time, and each table's rows up to and including it."""
     waiting = sorted(chunks, key=lambda chunk: chunk.first_ns, reverse=True)
     loaded: list[tuple[Converter, Ints]] = []

@@ -63,6 +63,5 @@ def _wrap(text: str, width: int) -> list[str]:
 
 def _tally(findings: list[Finding]) -> str:
     counts = Counter[str](each.status for each in findings)
-    return ", ".join(
-        f"{counts[status]} {status}" for status in _COLOURS if counts[status] and status != "note"
-    )
+    shown = (status for status in _COLOURS if counts[status] and status != "note")
+    return ", ".join(f"{counts[status]} {status}" for status in shown)

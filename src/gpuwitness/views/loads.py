@@ -54,9 +54,8 @@ def columns_for(rows: Sequence[Row], gpus: int) -> list[Column]:
 
 
 def gpu_cells(gpu: GpuLoad) -> list[str]:
-    used, total = (
-        _number(size and size / 2**30, ".1f") for size in (gpu.memory_used_bytes, gpu.memory_total_bytes)
-    )
+    sizes = gpu.memory_used_bytes, gpu.memory_total_bytes
+    used, total = (_number(size and size / 2**30, ".1f") for size in sizes)
     return [
         f"GPU {_number(gpu.index, 'd')}",
         printable((gpu.name or gpu.uuid).removeprefix("NVIDIA ")),
@@ -76,9 +75,7 @@ def heading(snapshot: Snapshot) -> str:
 
 def render(snapshot: Snapshot, width: int | None = None) -> str:
     lines = [heading(snapshot), *table([gpu_cells(gpu) for gpu in snapshot.gpus], right={2, 3, 4, 5}), ""]
-    rows = [
-        row for gpu in snapshot.gpus for row in sorted(rows_of(gpu), key=lambda r: -(r.load_percent or 0))
-    ]
+    rows = [r for gpu in snapshot.gpus for r in sorted(rows_of(gpu), key=lambda r: -(r.load_percent or 0))]
     if rows:
         columns = columns_for(rows, len(snapshot.gpus))
         cells = [[c.title for c in columns], *([c.text(row) or "-" for c in columns] for row in rows)]

@@ -135,13 +135,10 @@ def _processes(processes: list[ProcessPaging]) -> Iterator[str]:
 
 
 def _ranges(memory: UnifiedMemory) -> Iterator[str]:
-    rows = [
-        [
-            *(str(each.pid), each.address, _size(each.size_bytes)),
-            *(_count(each.cpu_faults), _count(each.gpu_faults), _size(each.moved_bytes)),
-        ]
-        for each in memory.hottest_ranges[:_MOST_ROWS]
-    ]
+    ranges = memory.hottest_ranges[:_MOST_ROWS]
+    places = ([str(each.pid), each.address, _size(each.size_bytes)] for each in ranges)
+    figures = ([_count(each.cpu_faults), _count(each.gpu_faults), _size(each.moved_bytes)] for each in ranges)
+    rows = [place + rest for place, rest in zip(places, figures, strict=True)]
     if rows:
         yield "  Hottest address ranges"
         yield from _table(["pid", "from", "size", "CPU faults", "GPU faults", "moved"], rows, {0, 2, 3, 4, 5})

@@ -29,12 +29,9 @@ def render(report: Report, width: int = 100) -> str:
     blocks += [list(_reasons(report.reasons, width))]
     origin_ns = report.job.start_ns if report.job else report.start_ns or 0
     origins_ns = {file.path: (file.job or file).start_ns or 0 for file in report.files}
+    covers_none = not any(gpu.verdict for gpu in report.gpus)
     for gpu in report.gpus:
-        if (
-            not report.job
-            or gpu.verdict
-            or (gpu.processes and not any(other.verdict for other in report.gpus))
-        ):
+        if not report.job or gpu.verdict or (gpu.processes and covers_none):
             zero_ns = origins_ns.get(gpu.file or "", origin_ns)
             blocks.append([*_gpu(gpu, zero_ns), *activity.lines(gpu, width)])
     blocks += memory.blocks(report.unified_memory, origin_ns, width)
@@ -67,9 +64,8 @@ def _headline(report: Report) -> str:
         where = f" on {printable(report.hostname)}" if report.hostname else ""
         return click.style(f"GPU use over {format_duration(length_ns)}{where}", bold=True)
     colour, meaning = _HEADLINES[report.verdict]
-    excused = any(
-        row.role in ("allowed", "display") and row.in_window for gpu in report.gpus for row in gpu.processes
-    )
+    rows = (row for gpu in report.gpus for row in gpu.processes)
+    excused = any(row.role in ("allowed", "display") and row.in_window for row in rows)
     if report.verdict == "exclusive" and excused:
         meaning += ", apart from those excused below"
     return f"{click.style(report.verdict.upper(), fg=colour, bold=True)}: {meaning}"

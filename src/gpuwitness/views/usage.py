@@ -35,9 +35,7 @@ def as_csv(totals: Sequence[Usage], by: str) -> str:
 
 
 def as_json(totals: Sequence[Usage], by: str, report: Report) -> bytes:
-    context = {
-        name: getattr(report, name) for name in ("schema", "start_ns", "end_ns", "evidence", "reasons")
-    }
+    context = {key: getattr(report, key) for key in ("schema", "start_ns", "end_ns", "evidence", "reasons")}
     document = msgspec.json.encode({**context, "by": by, "totals": totals})
     return harmless(msgspec.json.format(document)) + b"\n"
 

@@ -103,7 +103,7 @@ def test_a_loan_is_the_same_open_file_until_its_process_ends(space, holder, fd_c
         if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 10):
             pytest.skip("before Linux 6.10 only kcmp can compare descriptors")
         refuse(monkeypatch, descriptors._KCMP, errno.ENOSYS)
-    fd = fd_client.borrow(holder.pid, space.fileno())
+    fd = fd_client.copy_of(holder.pid, space.fileno())
     assert fd_client.is_same(fd, holder.pid, space.fileno())
     assert not fd_client.is_same(fd, holder.pid, 0)
     holder.kill()  # it stays a zombie

@@ -185,7 +185,7 @@ GREETING = Frame("trace", 7, 0, [], checkpoint=True)
     ids=["silent", "garbage", "no greeting", "a frame missing", "from the future"],
 )
 def test_a_holder_that_misbehaves_is_not_believed(monkeypatch, sent, words):
-    monkeypatch.setattr(subscription, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(subscription, "TIMEOUT_S", 0.05)
     ours, theirs = sockets.socketpair()
     with ours, theirs, pytest.raises(Refused, match=words):
         theirs.sendall(sent)

@@ -65,12 +65,9 @@ def _candidates(
     resident = device.stay_owners.of(last.context, last.t_ns) if last and last.tag == Tag.START else None
     possible, fitting = {}, {}
     for owner, lifetime, born_ns in _newcomers(device, process_table):
-        earliest_ns = max(
-            min(lifetime.first_ns - NEAR_LISTING_NS, lifetime.absent_ns - LISTED_LATE_NS), born_ns
-        )
-        near = pids[
-            bisect_left(starts, earliest_ns) : bisect_right(starts, lifetime.first_ns + NEAR_LISTING_NS)
-        ]
+        since_ns = min(lifetime.first_ns - NEAR_LISTING_NS, lifetime.absent_ns - LISTED_LATE_NS)
+        earliest_ns, latest_ns = max(since_ns, born_ns), lifetime.first_ns + NEAR_LISTING_NS
+        near = pids[bisect_left(starts, earliest_ns) : bisect_right(starts, latest_ns)]
         near = [pid for pid in near if _could_be(spans[pid], lifetime)]
         # Whoever is still on the engine has not gone. If nobody else is near, the trace may have stalled.
         left = [pid for pid in near if pid != resident or lifetime.gone_ns is None] or near
@@ -98,11 +95,8 @@ def _could_be(span: Span, lifetime: ContextLifetime) -> bool:
 def _fits(span: Span, lifetime: ContextLifetime) -> bool:
     """A process that is killed early has no pid in the trace, and must not be given a visitor's."""
     gone_ns = FOREVER if lifetime.gone_ns is None else lifetime.gone_ns
-    return (
-        span.held_ns >= CREATION_WORK_NS
-        and span.start_ns <= gone_ns
-        and span.end_ns <= gone_ns + NEAR_LISTING_NS
-    )
+    is_in_time = span.start_ns <= gone_ns and span.end_ns <= gone_ns + NEAR_LISTING_NS
+    return is_in_time and span.held_ns >= CREATION_WORK_NS
 
 
 def _groups(candidates: _Candidates, fitting: _Candidates) -> Iterator[Group]:

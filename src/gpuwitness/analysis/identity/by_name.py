@@ -28,7 +28,7 @@ class GuestMatcher:
     """Says which clients are the job's, which may be, and which process of ours each is."""
 
     def __init__(self, analysis: Analysis, is_job: Callable[[Process], bool]) -> None:
-        self._twins: dict[Owner, Owner] = {}
+        self._processes: dict[Owner, Owner] = {}
         self._proven: set[Owner] = set()
         self.suspects: dict[Owner, set[Owner]] = {}
         """The clients that may or may not be the job's, and which of its processes they could be."""
@@ -43,49 +43,47 @@ class GuestMatcher:
         claims = [c for group in groups if self._job.intersection(group.open_devices) for c in group.clients]
         crowded = _side_by_side([client for client in claims if _has_worked(client, analysis)])
         for group in groups:
-            self._judge(group, is_lone=len(group.clients) == 1 and group.clients[0] not in crowded)
+            self._match_group(group, is_lone=len(group.clients) == 1 and group.clients[0] not in crowded)
             spare.difference_update(group.open_devices)
             for client in group.clients:
                 del unmatched[client.number]
         for client in unmatched.values():
             self._suspect(client, {open_device for open_device in spare if _could_hide(client, open_device)})
         for earlier, later in reopened.items():
-            self._judge_alike(Owner(earlier.number), Owner(later.number))
+            self._match_alike(Owner(earlier.number), Owner(later.number))
         machines = [client for client in clients.by_owner.values() if client.encloses_us]
         if job := analysis.job:
-            self._judge_machines(machines, [s for s in open_devices if (s.gone_ns or FOREVER) >= job.t_ns])
+            self._match_machines(machines, [s for s in open_devices if (s.gone_ns or FOREVER) >= job.t_ns])
 
     def alias(self, owner: Owner) -> Owner:
         """The process in our `/proc` that a client is proven to be, else the owner itself."""
-        return self._twins.get(owner, owner)
+        return self._processes.get(owner, owner)
 
     def belongs(self, owner: Owner) -> bool | None:
         return None if owner in self.suspects else owner in self._proven
 
-    def _judge(self, group: _Group, is_lone: bool) -> None:
+    def _match_group(self, group: _Group, is_lone: bool) -> None:
         """Beside a namesake, a client could be a stranger that happens to end with an idle worker."""
         owners, jobs = [Owner(c.number) for c in group.clients], self._job.intersection(group.open_devices)
         if len(owners) == len(group.open_devices) == 1 and (process := group.open_devices[0].process):
-            self._twins[owners[0]] = Owner(None, process)
+            self._processes[owners[0]] = Owner(None, process)
         if len(jobs) == len(group.open_devices) and (is_lone or _pair_off(group)):
             self._proven.update(owners)
         else:
             for client in group.clients:
                 self._suspect(client, {open_device for open_device in jobs if _fits(client, open_device)})
 
-    def _judge_alike(self, owner: Owner, judged: Owner) -> None:
-        if judged in self._twins:
-            self._twins[owner] = self._twins[judged]
-        if judged in self._proven:
+    def _match_alike(self, owner: Owner, matched: Owner) -> None:
+        if matched in self._processes:
+            self._processes[owner] = self._processes[matched]
+        if matched in self._proven:
             self._proven.add(owner)
         else:
-            self.suspects[owner] = self.suspects[judged]
+            self.suspects[owner] = self.suspects[matched]
 
-    def _judge_machines(self, machines: list[Client], open_devices: list[OpenDevice]) -> None:
+    def _match_machines(self, machines: list[Client], open_devices: list[OpenDevice]) -> None:
         """A whole VM stands for the job only if nothing that we can see shares it."""
-        rivals = any(
-            open_device.holds_device and open_device not in self._job for open_device in open_devices
-        )
+        rivals = any(each.holds_device and each not in self._job for each in open_devices)
         for machine in machines if self._job else ():
             if rivals or len({each.pid for each in machines}) > 1:
                 self._suspect(machine, self._job)
@@ -170,20 +168,16 @@ def _could_hide(client: Client, open_device: OpenDevice) -> bool:
     """For a process of the job that no client fits: it was there before us, or a name or a time is off."""
     if client.start_ns is None:
         return open_device.absent_ns is None and client.name in open_device.names
-    return _coincides(client, open_device) or (
-        _began_during(client, open_device) and client.name in open_device.names
-    )
+    is_namesake = client.name in open_device.names and _began_during(client, open_device)
+    return is_namesake or _coincides(client, open_device)
 
 
 def _pair_off(group: _Group) -> bool:
     """Whether each client has a process of its own that we saw open the device at that very time."""
-    free = sorted(
-        (s for s in group.open_devices if s.holds_device), key=lambda open_device: open_device.first_ns
-    )
+    free = sorted((each for each in group.open_devices if each.holds_device), key=lambda each: each.first_ns)
     for client in sorted(group.clients, key=lambda client: client.start_ns or 0):
-        timely = (
-            s for s in free if _fits(client, s) and (client.start_ns or 0) <= s.first_ns + GUEST_SLACK_NS
-        )
+        opened_ns = (client.start_ns or 0) - GUEST_SLACK_NS
+        timely = (each for each in free if _fits(client, each) and opened_ns <= each.first_ns)
         if (open_device := next(timely, None)) is None:
             return False
         free.remove(open_device)

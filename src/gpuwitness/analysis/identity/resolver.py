@@ -13,30 +13,14 @@ from gpuwitness.analysis.identity.by_name import GuestMatcher
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.device import Device
 from gpuwitness.analysis.measure.process_list import ContextLifetime
-from gpuwitness.analysis.measure.process_table import (
-    COPIES,
-    HIDDEN,
-    KERNEL,
-    NOT_PROCESSES,
-    RESIDENT,
-    UNSEEN,
-    Owner,
-)
+from gpuwitness.analysis.measure.process_table import HIDDEN, NOT_PROCESSES, RESIDENT, Owner
 from gpuwitness.analysis.timing import CREATION_WORK_NS, LISTED_LATE_NS, NEAR_LISTING_NS, SOONEST_STAY_NS
 from gpuwitness.evidence.coverage import Coverage, Kind
 from gpuwitness.evidence.job import JobScope
 from gpuwitness.evidence.processes import Process
 from gpuwitness.intervals import Interval
-from gpuwitness.report.labels import COPY_LOAD, KERNEL_CONTEXT, OTHER_USERS, Identity
+from gpuwitness.report.labels import Identity
 from gpuwitness.units import FOREVER
-
-_NO_PROCESS = {
-    HIDDEN: OTHER_USERS,
-    KERNEL: KERNEL_CONTEXT,
-    COPIES: COPY_LOAD,
-    UNSEEN: "whoever ran while we could not see",
-    RESIDENT: "whoever held the engine before the first switch",
-}
 
 
 class Resolver:
@@ -46,14 +30,10 @@ class Resolver:
         self.analysis, self.device, self.uuid = analysis, device, device.gpu.uuid
         self.process_table, self.clients = analysis.process_table, analysis.clients.by_owner
         self.lifetimes, self.census_pauses = device.process_list.lifetimes, device.process_list.pauses
-        self.matches, self.guests = (
-            match(device, self.process_table, allow),
-            GuestMatcher(analysis, self.is_job),
-        )
-        self.pids_are_ours, self.matches_by_name = (
-            self.process_table.in_host_pid_namespace,
-            bool(self.clients),
-        )
+        self.matches = match(device, self.process_table, allow)
+        self.guests = GuestMatcher(analysis, self.is_job)
+        self.pids_are_ours = self.process_table.in_host_pid_namespace
+        self.matches_by_name = bool(self.clients)
         self.lists_everyone = self.pids_are_ours or self.matches_by_name
         self._traced = device.traced
 
@@ -77,15 +57,13 @@ class Resolver:
         return Identity(pid, driver_pid, name, None, None if name else self._why_unnamed(owner))
 
     def _why_unnamed(self, owner: Owner) -> str:
-        if owner in _NO_PROCESS:
-            return _NO_PROCESS[owner]
+        if owner in NOT_PROCESSES:
+            return NOT_PROCESSES[owner]
         if self.pids_are_ours or self.process(owner):
             return "name not readable"
-        return (
-            "one of several that came together"
-            if owner in self.matches.groups
-            else "outside this PID namespace, or unmatched"
-        )
+        if owner in self.matches.groups:
+            return "one of several that came together"
+        return "outside this PID namespace, or unmatched"
 
     def as_listed(self, owner: Owner) -> Owner:
         """The process of ours that it is proven to be, else itself. Its kernels are kept under this."""
@@ -135,9 +113,8 @@ class Resolver:
         is_named = listed in self._traced.spans and listed != self.device.stay_owners.resident
         if not (trace and trace.hides_other_users) or is_named:
             return False
-        return (
-            process is None or self.process_table.host is None or process.uid != self.process_table.host.uid
-        )
+        host = self.process_table.host
+        return process is None or host is None or process.uid != host.uid
 
     def residents_at(self, t_ns: int) -> list[Owner]:
         return self._traced.holders_at(t_ns)
@@ -174,14 +151,10 @@ class Resolver:
     def escaped_census(self, traced: Owner) -> bool:
         """Whether it may have created a context, worked and gone between two polls that were far apart."""
         span = self._traced.whole(traced)
-        return (
-            span is not None
-            and span.held_ns >= CREATION_WORK_NS
-            and any(
-                pause.start_ns - LISTED_LATE_NS <= span.start_ns and span.last_start_ns <= pause.end_ns
-                for pause in self.census_pauses
-            )
-        )
+        if span is None or span.held_ns < CREATION_WORK_NS:
+            return False
+        stays = Interval(span.start_ns + LISTED_LATE_NS, span.last_start_ns)
+        return any(pause.contains(stays) for pause in self.census_pauses)
 
     def hidden_pauses(self, period: Interval) -> list[Interval]:
         """The pauses between polls in which a process may have done that behind pid 0."""
@@ -223,9 +196,8 @@ class Resolver:
     @property
     def job_was_alone(self) -> bool:
         """Nobody else had a context when the watching began."""
-        return self.pids_are_ours and all(
-            p in self.job_owners for p, t in self.lifetimes.items() if t.preexisting
-        )
+        earlier = {owner for owner, lifetime in self.lifetimes.items() if lifetime.preexisting}
+        return self.pids_are_ours and earlier <= self.job_owners
 
     @cached_property
     def job_uses_mps(self) -> bool:
@@ -244,9 +216,8 @@ class Resolver:
         if not (job := self.analysis.job) or self.pids_are_ours or HIDDEN not in self._traced.spans:
             return False
         is_attached = len(job.roots) > 1 or any(scope != JobScope() for scope in self.analysis.job_scopes)
-        return any(
-            not owner.process and (is_attached or not t.preexisting) for owner, t in self.lifetimes.items()
-        )
+        nameless = (lifetime for owner, lifetime in self.lifetimes.items() if not owner.process)
+        return any(is_attached or not lifetime.preexisting for lifetime in nameless)
 
     def outlived_the_command(self, listed: Owner) -> bool:
         job, end, process = self.analysis.job, self.analysis.job_end, self.process(listed)
@@ -282,9 +253,8 @@ class Resolver:
         processes = {listed for listed in others if any(self.may_match(pid, listed) for pid in traced)}
         for pid in traced:
             processes |= self._unaccounted_job_processes(pid)
-            processes |= (
-                self.matches.groups[pid].listed & self.job_owners if pid in self.matches.groups else set()
-            )
+            if group := self.matches.groups.get(pid):
+                processes |= group.listed & self.job_owners
         pids = sum(not self.escaped_census(pid) for pid in traced)
         return (pids, len(processes)) if pids > len(processes) else None
 
@@ -310,18 +280,13 @@ class Resolver:
             return self.guests.suspects.get(traced, set())
         if (span := self._traced.whole(traced)) is None:
             return set()
-        candidates = {
-            p for p, lifetime in self.lifetimes.items() if lifetime.overlaps(span.start_ns, span.end_ns)
-        }
+        candidates = {owner for owner, t in self.lifetimes.items() if t.overlaps(span.start_ns, span.end_ns)}
         # A working process list would have shown a process that kept a context for long.
         is_long = span.last_start_ns - span.start_ns > 2 * NEAR_LISTING_NS
         if not (is_long and any(map(self.process_table.process, self.lifetimes))):
-            scans = (
-                scan for scan in self.process_table.openers if scan.t_ns >= span.start_ns - NEAR_LISTING_NS
-            )
-            candidates |= (
-                {Owner(None, key) for key in scan.processes} if (scan := next(scans, None)) else set()
-            )
+            scans = (s for s in self.process_table.openers if s.t_ns >= span.start_ns - NEAR_LISTING_NS)
+            if scan := next(scans, None):
+                candidates |= {Owner(None, key) for key in scan.processes}
         return {
             owner
             for owner in candidates

@@ -88,10 +88,8 @@ class Analysis:
             if frame.t_ns > device.settled_ns + step_ns:
                 self._publish(device.settle(self.coverage_log.watermark_ns, step_ns))
         self.kernels.settle(frame, self.devices)
-        if (
-            not self.job
-            and frame.t_ns - (self._condensed_ns or self.coverage_log.start_ns or 0) > _JOBLESS_NS
-        ):
+        condensed_ns = self._condensed_ns or self.coverage_log.start_ns or 0
+        if not self.job and frame.t_ns - condensed_ns > _JOBLESS_NS:
             self._condensed_ns = frame.t_ns
             for device in self.devices.values():
                 device.condense()
@@ -178,9 +176,8 @@ class Analysis:
 
     def _device(self, uuid: str, kind: type[Device] = Device) -> Device:
         if uuid not in self.devices:
-            self.devices[uuid] = kind(
-                uuid, self.coverage_log.end_ns, self.process_table, self.coverage_log, self.sleep
-            )
+            log = self.coverage_log
+            self.devices[uuid] = kind(uuid, log.end_ns, self.process_table, log, self.sleep)
             self.devices[uuid].selftest = self.selftests.get(uuid)
         return self.devices[uuid]
 

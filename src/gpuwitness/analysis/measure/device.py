@@ -77,9 +77,8 @@ class Device:
         match record:
             case Switches():
                 if self._clock.offset_ns is None or self._tracing is None:
-                    self._coverage_log.gaps.append(
-                        Gap(record.gpu, "evidence_missing", self.settled_ns, t_ns, "trace")
-                    )
+                    gap = Gap(record.gpu, "evidence_missing", self.settled_ns, t_ns, "trace")
+                    self._coverage_log.gaps.append(gap)
                 else:
                     self.decoder.add(record, self._clock.offset_ns, t_ns)
             case LoadSamples():
@@ -105,9 +104,8 @@ class Device:
             case EngineWork():
                 self.other_engines.add_work(record)
             case Gpu():
-                known = {
-                    name: value for name, value in msgspec.structs.asdict(record).items() if value is not None
-                }
+                fields = msgspec.structs.asdict(record).items()
+                known = {name: value for name, value in fields if value is not None}
                 self.gpu = msgspec.structs.replace(self.gpu, **known)
 
     def start_trace(self, interval: CoverageInterval) -> None:
@@ -138,16 +136,14 @@ class Device:
         while (due_ns := self.settled_ns + step_ns) + _LOOKAHEAD_NS <= watermark_ns:
             edge_ns = self._samples.edge_near(due_ns)
             if edge_ns is None or edge_ns > due_ns + _SAMPLE_WAIT_NS:
-                patience_ns = _SAMPLE_WAIT_NS if self._coverage_log.intervals(self.gpu.uuid, "samples") else 0
-                behind_ns = watermark_ns - _LOOKAHEAD_NS - patience_ns
+                wait_ns = _SAMPLE_WAIT_NS if self._coverage_log.intervals(self.gpu.uuid, "samples") else 0
+                behind_ns = watermark_ns - _LOOKAHEAD_NS - wait_ns
                 if behind_ns < due_ns:
                     return
-                edge_ns = (
-                    due_ns if behind_ns - due_ns < _LONGEST_STEP_NS else min(behind_ns, edge_ns or FOREVER)
-                )
-            if edge_ns + _LOOKAHEAD_NS > watermark_ns or self.other_engines.counters.are_awaited(
-                edge_ns, watermark_ns
-            ):
+                is_far_behind = behind_ns - due_ns >= _LONGEST_STEP_NS
+                edge_ns = min(behind_ns, edge_ns or FOREVER) if is_far_behind else due_ns
+            counters = self.other_engines.counters
+            if edge_ns + _LOOKAHEAD_NS > watermark_ns or counters.are_awaited(edge_ns, watermark_ns):
                 return
             yield self._step(edge_ns)
 
@@ -209,42 +205,27 @@ class Device:
             slots, on_engine, slots.length if stays is None else stays.spanned(slots.edges)
         )
         if owned:
-            calibration = calibration_of(self.gpu, self.selftest)
-            shares = self._splitter.split(
-                owned.stays, owned.contexts, owned.owners, load.graphics, calibration
-            )
+            known = calibration_of(self.gpu, self.selftest)
+            shares = self._splitter.split(owned.stays, owned.contexts, owned.owners, load.graphics, known)
         elif stays is None:
             shares = from_samples(load.graphics, weights)
         else:  # the engine was empty, so any load was another engine's
             shares = Shares.of(slots, [], np.zeros((3, len(slots), 0)))
-            load = Separated(
-                slots,
-                np.nan_to_num(slots.busy),
-                slots.most_busy * (slots.percent > 0),
-                load.is_unknown & False,
-            )
+            most = slots.most_busy * (slots.percent > 0)
+            load = Separated(slots, np.nan_to_num(slots.busy), most, load.is_unknown & False)
         shares = replace(shares, slots=slots)
         # The clients of MPS all run under the first one's pid.
-        clients = {
-            owner for owner, lifetime in self.process_list.during(period).items() if "mps" in lifetime.kinds
-        }
+        clients = {owner for owner, t in self.process_list.during(period).items() if "mps" in t.kinds}
         shares.low[:, [owner in clients for owner in shares.owners]] = 0
         is_unsampled = ~slots.is_sampled & (slots.edges[1:] > self._samples.bridged_until_ns)
         shares.unknown[load.is_unknown] = (shares.high - shares.low)[load.is_unknown]
         shares.unknown[is_unsampled] = shares.high[is_unsampled]
         if has_copies := load.most_copies.any():
-            shares = shares.plus(
-                copy_owner, load.copies, load.most_copies, load.most_copies * load.is_unknown
-            )
+            unknown = load.most_copies * load.is_unknown
+            shares = shares.plus(copy_owner, load.copies, load.most_copies, unknown)
         attached_ns = self.stay_owners.attached_ns if owned else None
-        return Step(
-            self.gpu.uuid,
-            shares,
-            by_owner,
-            stays is not None,
-            attached_ns,
-            copy_owner if has_copies else None,
-        )
+        copier = copy_owner if has_copies else None
+        return Step(self.gpu.uuid, shares, by_owner, stays is not None, attached_ns, copier)
 
     def _keep_for_the_job(self, step: Step) -> None:
         if self.peaks and self.use_over_time:

@@ -78,9 +78,8 @@ class Occupancy:
         total = _total([span for span in self.spans.get(owner, []) if span.begins_within(start_ns, end_ns)])
         if total is None or total.end_ns <= end_ns or total.last_start_ns > end_ns:
             return total
-        return Span(
-            total.start_ns, total.last_start_ns, end_ns, total.held_ns - total.end_ns + end_ns, total.stays
-        )
+        held_ns = total.held_ns - total.end_ns + end_ns
+        return Span(total.start_ns, total.last_start_ns, end_ns, held_ns, total.stays)
 
     def has_any_within(self, owner: Owner, start_ns: int, end_ns: int) -> bool:
         """It looks first where the answer usually is, since pid 0 has a span for each of its newcomers."""

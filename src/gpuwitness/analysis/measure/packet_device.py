@@ -9,25 +9,18 @@ import numpy as np
 from gpuwitness.analysis.measure.copies.threads import Sleep
 from gpuwitness.analysis.measure.coverage import CoverageInterval, CoverageLog
 from gpuwitness.analysis.measure.device import Device
-from gpuwitness.analysis.measure.load.from_packets import (
-    CounterDelta,
-    Intervals,
-    merge,
-    overlap,
-    share_packets,
-    spread_delta,
-)
+from gpuwitness.analysis.measure.load.from_packets import CounterDelta, overlap, share_packets, spread_delta
 from gpuwitness.analysis.measure.load.slots import Shares, Slots
 from gpuwitness.analysis.measure.occupancy import Occupancy, Span
 from gpuwitness.analysis.measure.process_table import UNSEEN, Owner, ProcessTable
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.evidence.clients import RunningTime, Work
 from gpuwitness.evidence.coverage import Kind
-from gpuwitness.intervals import Floats, Ints
+from gpuwitness.intervals import Floats, Intervals, Ints
 from gpuwitness.units import FOREVER, MS, SECOND
 
 _SLOT_NS = 200 * MS
-_PATIENCE_NS = 10 * SECOND
+_SOURCE_WAIT_NS = 10 * SECOND
 _LONGEST_STEP_NS = 60 * SECOND
 
 
@@ -40,7 +33,7 @@ class PacketDevice(Device):
         super().__init__(uuid, start_ns, process_table, coverage_log, sleep)
         self._heard_ns = start_ns
         self._marks_ns: list[int] = []
-        self._packets: dict[Owner, Intervals] = {}
+        self._packets: dict[Owner, tuple[Ints, Ints]] = {}
         self._deltas: list[CounterDelta] = []
         self._recorded_ns: dict[Owner, int] = {}
 
@@ -60,7 +53,7 @@ class PacketDevice(Device):
             self._heard_ns = record.end_ns
 
     def settle(self, watermark_ns: int, step_ns: int) -> Iterator[Step]:
-        ready_ns = min(watermark_ns, max(self._heard_ns, watermark_ns - _PATIENCE_NS))
+        ready_ns = min(watermark_ns, max(self._heard_ns, watermark_ns - _SOURCE_WAIT_NS))
         while (behind_ns := ready_ns - self.settled_ns) >= step_ns:
             yield self._step(self.settled_ns + (step_ns if behind_ns < _LONGEST_STEP_NS else behind_ns))
 
@@ -86,7 +79,7 @@ class PacketDevice(Device):
         packets = defaultdict(list)
         for client, start_ns, end_ns in work.packets:
             packets[Owner(client)].append((start_ns, max(start_ns, end_ns)))
-        stays = {owner: merge(*np.array(rows, np.int64).T) for owner, rows in packets.items()}
+        stays = {owner: Intervals.merge(*np.array(rows, np.int64).T) for owner, rows in packets.items()}
         for owner, (start, _) in stays.items():
             if owner not in self.traced.spans:
                 self.mark(int(start[0]))
@@ -95,14 +88,13 @@ class PacketDevice(Device):
                 self._enter_cut(self.traced, owner, start_ns, end_ns)
             if earlier := self._packets.get(owner):
                 start, end = np.append(earlier[0], start), np.append(earlier[1], end)
-            self._packets[owner] = merge(start, end)
+            self._packets[owner] = Intervals.merge(start, end)
 
     def _add_deltas(self, reading: RunningTime) -> None:
         for client in dict.fromkeys([*reading.busy_ns, *reading.cut_short]):
             busy_ns, is_whole = reading.busy_ns.get(client, 0), client not in reading.cut_short
-            self._deltas.append(
-                CounterDelta(Owner(client), reading.start_ns, reading.end_ns, busy_ns, is_whole)
-            )
+            delta = CounterDelta(Owner(client), reading.start_ns, reading.end_ns, busy_ns, is_whole)
+            self._deltas.append(delta)
             if busy_ns:
                 self._enter_cut(self.sampled, Owner(client), reading.start_ns, reading.end_ns)
 
@@ -122,9 +114,8 @@ class PacketDevice(Device):
         edges = start_ns + np.arange(slots + 1) * ((end_ns - start_ns) // slots)
         edges[-1] = end_ns
         traced = self._coverage_log.touches(self.gpu.uuid, "trace", start_ns, end_ns)
-        step = Step(
-            self.gpu.uuid, self._shares(edges, "trace" if traced else "samples"), self._packets, traced
-        )
+        shares = self._shares(edges, "trace" if traced else "samples")
+        step = Step(self.gpu.uuid, shares, self._packets, traced)
         self._deltas = [delta for delta in self._deltas if delta.end_ns > end_ns]
         self._packets = {
             owner: (start[end >= end_ns], end[end >= end_ns])
@@ -150,10 +141,8 @@ class PacketDevice(Device):
         """For each slot, at most how long anyone could have worked unseen."""
         uuid, coverage_log = self.gpu.uuid, self._coverage_log
         intervals = coverage_log.intervals(uuid, kind)
-        seen = sum(
-            overlap(edges, w.start_ns, min(w.end_ns if w.broke_off else FOREVER, self._heard_ns))
-            for w in intervals
-        )
+        ends = (min(each.end_ns if each.broke_off else FOREVER, self._heard_ns) for each in intervals)
+        seen = sum(overlap(edges, each.start_ns, end) for each, end in zip(intervals, ends, strict=True))
         gaps = (gap for gap in coverage_log.gaps if gap.gpu in (uuid, None) and gap.end_ns > edges[0])
         lost = sum(overlap(edges, gap.start_ns, gap.end_ns) for gap in gaps)
         length = np.diff(edges).astype(np.float64)

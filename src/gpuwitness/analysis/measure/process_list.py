@@ -7,6 +7,7 @@ from gpuwitness.analysis.measure.process_table import Owner, ProcessTable
 from gpuwitness.analysis.timing import NEAR_LISTING_NS, PROMPT_POLL_NS, SLOW_ANSWER_NS
 from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Census, ContextKind
 from gpuwitness.intervals import Interval
+from gpuwitness.units import FOREVER
 
 _CONTEXT_BYTES = 64 << 20
 """A process is listed with up to 32 MiB until it has been on the engine, and then with 100 MiB or more."""
@@ -65,9 +66,8 @@ class ProcessList:
             lifetime = self.lifetimes[owner]
             lifetime.last_ns = max(lifetime.last_ns, census.previous_ns or 0)
             lifetime.gone_ns, lifetime.memory_bytes = census.t_ns, None
-            lifetime.proven_until_ns = (
-                previous_ns if census.t_ns - previous_ns > PROMPT_POLL_NS else census.t_ns
-            )
+            is_late = census.t_ns - previous_ns > PROMPT_POLL_NS
+            lifetime.proven_until_ns = previous_ns if is_late else census.t_ns
         for holder in census.holders:
             new = ContextLifetime(previous_ns, census.t_ns, census.t_ns, preexisting=not self._started)
             lifetime = self._recent[listed[holder.pid]] = self.lifetimes.setdefault(listed[holder.pid], new)
@@ -91,12 +91,8 @@ class ProcessList:
 
     def during(self, period: Interval) -> dict[Owner, ContextLifetime]:
         """For periods that come in the order of time."""
-        self._recent = {
-            p: t for p, t in self._recent.items() if t.gone_ns is None or t.gone_ns > period.start_ns
-        }
-        return {
-            owner: lifetime for owner, lifetime in self._recent.items() if lifetime.first_ns <= period.end_ns
-        }
+        self._recent = {p: t for p, t in self._recent.items() if (t.gone_ns or FOREVER) > period.start_ns}
+        return {owner: t for owner, t in self._recent.items() if t.first_ns <= period.end_ns}
 
     def owner(self, pid: int, t_ns: int) -> Owner:
         """A holder stays who it was for as long as the driver lists it, unless its pid is reused."""
@@ -119,15 +115,12 @@ class ProcessList:
     def peak_memory_bytes(self, owners: set[Owner]) -> int | None:
         """The most that they were seen to hold at one time."""
         together = (sum(peak[p] for p in peak.keys() & owners) for peak in self.memory_peaks.values())
-        alone = [
-            size for p in owners & self.lifetimes.keys() if (size := self.lifetimes[p].peak_memory_bytes)
-        ]
+        sizes = (self.lifetimes[owner].peak_memory_bytes for owner in owners & self.lifetimes.keys())
+        alone = list(filter(None, sizes))
         return max(*alone, *together) if alone else None
 
     def forget(self, before_ns: int) -> None:
-        self.lifetimes = {
-            p: t for p, t in self.lifetimes.items() if t.gone_ns is None or t.gone_ns >= before_ns
-        }
+        self.lifetimes = {p: t for p, t in self.lifetimes.items() if (t.gone_ns or FOREVER) >= before_ns}
         self.memory.forget(before_ns)
         self.pauses = [pause for pause in self.pauses if pause.end_ns >= before_ns]
         self.changes_ns = [t_ns for t_ns in self.changes_ns if t_ns >= before_ns]

@@ -11,13 +11,14 @@ from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID
 from gpuwitness.evidence.machine import Host
 from gpuwitness.evidence.processes import Exit, Openers, Process, ProcessKey
 from gpuwitness.report import Reason
+from gpuwitness.report.labels import COPY_LOAD, KERNEL_CONTEXT, OTHER_USERS
 
 
 class Owner(NamedTuple):
     """Someone whom time on a GPU is put down to.
 
     On the host, trace and census yield the same owner for a process. In a PID namespace the trace knows
-    only `driver_pid` and the census only `process`, and `matching` joins the two.
+    only `driver_pid` and the census only `process`, and `identity.by_count` joins the two.
     """
 
     driver_pid: int | None
@@ -26,13 +27,15 @@ class Owner(NamedTuple):
 
 HIDDEN = Owner(HIDDEN_PID)
 KERNEL = Owner(KERNEL_PID)
-UNSEEN = Owner(-1)
-"""Whoever had the engine while we could not see it."""
-RESIDENT = Owner(-2)
-"""Whoever had the engine when the trace began, as long as nothing names them."""
-COPIES = Owner(-3)
-"""Whoever kept the copy engines at work, where the evidence names nobody."""
-NOT_PROCESSES = frozenset({HIDDEN, KERNEL, UNSEEN, RESIDENT, COPIES})
+UNSEEN, RESIDENT, COPIES = Owner(-1), Owner(-2), Owner(-3)
+NOT_PROCESSES = {
+    HIDDEN: OTHER_USERS,
+    KERNEL: KERNEL_CONTEXT,
+    UNSEEN: "whoever ran while we could not see",
+    RESIDENT: "whoever held the engine before the first switch",
+    COPIES: COPY_LOAD,
+}
+"""The owners that are not one process, and what a report calls them."""
 
 
 class ProcessTable:
@@ -123,11 +126,8 @@ class Clients:
                 self.notes.append(Reason(record.code, record.message, record.remedy))
 
     def forget(self, before_ns: int, holders: set[Owner]) -> None:
-        self.by_owner = {
-            owner: client
-            for owner, client in self.by_owner.items()
-            if owner in holders or (client.end_ns or before_ns) >= before_ns
-        }
+        gone = {owner for owner, client in self.by_owner.items() if (client.end_ns or before_ns) < before_ns}
+        self.by_owner = {o: client for o, client in self.by_owner.items() if o in holders or o not in gone}
         self.open_devices = {
             key: s for key, s in self.open_devices.items() if (s.gone_ns or before_ns) >= before_ns
         }

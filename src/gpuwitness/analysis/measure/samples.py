@@ -48,9 +48,8 @@ class SampleQueue:
                 t_ns = min(begin, end_ns, t_ns + blind_ns)
                 rows.append((t_ns, np.nan, np.nan))
         ends, percents, periods = zip(*rows, strict=True)
-        return Slots.of_samples(
-            np.array([start_ns, *ends]), np.array(percents, np.float64), np.array(periods, np.float64)
-        )
+        edges = np.array([start_ns, *ends])
+        return Slots.of_samples(edges, np.array(percents, np.float64), np.array(periods, np.float64))
 
     def take_processes(self, end_ns: int) -> list[tuple[int, int, float]]:
         """(time, pid, percent). A process's sample is stamped a hair off the device's."""

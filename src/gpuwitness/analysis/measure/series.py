@@ -31,10 +31,8 @@ class Series(Generic[_Amount]):
 
     def times_in(self: "Series[float]", period: Interval) -> list[tuple[int, float]]:
         """For amounts that are times at work: when each starts, and the most of it that is in the period."""
-        return [
-            (max(when.start_ns, period.start_ns), min(ns, when.shared_ns(period)))
-            for when, ns in self.touching(period)
-        ]
+        touching = self.touching(period)
+        return [(max(t.start_ns, period.start_ns), min(ns, t.shared_ns(period))) for t, ns in touching]
 
     def forget(self, before_ns: int) -> None:
         self._entries = [entry for entry in self._entries if entry[0].end_ns >= before_ns]
@@ -43,10 +41,8 @@ class Series(Generic[_Amount]):
         first: tuple[Interval, _Amount] | None = None
         for period, amount in self._entries:
             if first and period.start_ns - first[0].end_ns < SECOND:
-                yield (
-                    Interval(min(first[0].start_ns, period.start_ns), max(first[0].end_ns, period.end_ns)),
-                    first[1] + amount,
-                )
+                both = Interval(min(first[0].start_ns, period.start_ns), max(first[0].end_ns, period.end_ns))
+                yield both, first[1] + amount
                 first = None
             else:
                 yield from [first] if first else ()

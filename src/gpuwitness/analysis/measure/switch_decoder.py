@@ -62,9 +62,8 @@ class SwitchDecoder:
         stays = Stays.none()
         self._unpack()
         if self._pending:
-            records = np.concatenate(
-                [np.array([self.last]).T, *self._pending] if self.last else self._pending, 1
-            )
+            last = [np.array([self.last]).T] if self.last else []
+            records = np.concatenate([*last, *self._pending], 1)
             self._pending = []
             self._put_in_order(records, now_ns)
             records = self._repair(records)
@@ -124,9 +123,7 @@ class SwitchDecoder:
         positions: list[int] = []
         inserted: list[SwitchRecord] = []
         for index in np.flatnonzero(wrong).tolist():
-            bridge = self._bridge(
-                SwitchRecord(*records[:, index].tolist()), SwitchRecord(*records[:, index + 1].tolist())
-            )
+            bridge = self._bridge(*(SwitchRecord(*records[:, at].tolist()) for at in (index, index + 1)))
             positions += [index + 1] * len(bridge)
             inserted += bridge
         return np.insert(records, positions, np.array(inserted).T, axis=1) if inserted else records
@@ -136,20 +133,16 @@ class SwitchDecoder:
         bridge = []
         if before[:2] == (Tag.START, RESIDENT_CONTEXT) and after.tag != Tag.START and after.context >= 0:
             # Beside another reader the first resident has an end record, which names it.
-            return [
-                SwitchRecord(Tag.END, RESIDENT_CONTEXT, before.t_ns),
-                SwitchRecord(Tag.START, after.context, before.t_ns),
-            ]
+            end = SwitchRecord(Tag.END, RESIDENT_CONTEXT, before.t_ns)
+            return [end, SwitchRecord(Tag.START, after.context, before.t_ns)]
         if before.tag == Tag.START and min(before.context, after.context) < 0:  # our own, which have no end
             bridge.append(SwitchRecord(Tag.END, before.context, after.t_ns))
         else:
             self._broken(before.t_ns, after.t_ns, "a start or an end is missing")
             if before.tag == Tag.START:
                 bridge.append(SwitchRecord(Tag.END, before.context, before.t_ns))
-            bridge += [
-                SwitchRecord(Tag.START, UNSEEN_CONTEXT, before.t_ns),
-                SwitchRecord(Tag.END, UNSEEN_CONTEXT, after.t_ns),
-            ]
+            bridge.append(SwitchRecord(Tag.START, UNSEEN_CONTEXT, before.t_ns))
+            bridge.append(SwitchRecord(Tag.END, UNSEEN_CONTEXT, after.t_ns))
         if after.tag != Tag.START:
             bridge.append(SwitchRecord(Tag.START, after.context, after.t_ns))
         return bridge

@@ -120,10 +120,8 @@ class Totals:
         inside = np.diff(np.clip(slots.edges, start_ns, end_ns)).astype(np.float64)
         fraction, outside = inside / slots.length, (slots.length - inside)[:, None]
         # Where the period cuts a slot, the work may have been on either side.
-        low, high = (
-            np.maximum(shares.low - outside, 0).sum(0),
-            np.minimum(shares.high, inside[:, None]).sum(0),
-        )
+        low = np.maximum(shares.low - outside, 0).sum(0)
+        high = np.minimum(shares.high, inside[:, None]).sum(0)
         figures = np.array([fraction @ shares.busy, low, high, fraction @ shares.unknown]).T.tolist()
         for owner, times_ns in zip(shares.owners, figures, strict=True):
             use = Use()

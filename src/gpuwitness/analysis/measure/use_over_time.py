@@ -80,9 +80,8 @@ class Peaks:
         starts = np.concatenate([self._starts, edges[:-1]])
         times = np.zeros((len(starts) + 1, len(owners), 2))  # the first row stays 0, for the sums
         times[1 : old + 1, : len(self._owners)] = self._times
-        times[old + 1 :, columns] = np.dstack(
-            [np.where(shares.unknown > 0, shares.high, shares.busy), shares.high]
-        )
+        busy = np.where(shares.unknown > 0, shares.high, shares.busy)
+        times[old + 1 :, columns] = np.dstack([busy, shares.high])
 
         first = np.maximum(starts.searchsorted(edges[1:] - _ALMOST_A_SECOND_NS, "right") - 1, 0)
         sums, length = times.cumsum(0), np.maximum(edges[1:] - starts[first], SECOND)

@@ -47,9 +47,8 @@ class Lanes:
         period = Interval((report.start_ns or 0) - offset_ns, (report.end_ns or 0) - offset_ns)
         self._fit()
         for uuid, of_gpu in rows.items():
-            untraced = [
-                Period(a + offset_ns, b + offset_ns) for a, b in analysis.coverage_log.untraced(uuid, period)
-            ]
+            holes = analysis.coverage_log.untraced(uuid, period)
+            untraced = [Period(start_ns + offset_ns, end_ns + offset_ns) for start_ns, end_ns in holes]
             self.timelines.append(Timeline(list(self._lanes(uuid, of_gpu, offset_ns)), untraced))
         self._grids.clear()
         del self._analysis
@@ -163,8 +162,7 @@ def _timeline(gpu: GpuReport, parts: Sequence[Part]) -> Timeline:
         lanes, untraced = by_uuid.get(gpu.uuid, absent)
         for lane in lanes:
             row = lane.process
-            whole.lanes.append(
-                lane if id(row) in kept else lane._replace(process=rows[identity(row), row.user])
-            )
+            row = row if id(row) in kept else rows[identity(row), row.user]
+            whole.lanes.append(lane._replace(process=row))
         whole.untraced.extend(untraced)
     return whole

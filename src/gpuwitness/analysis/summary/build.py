@@ -41,10 +41,11 @@ def build_report(analysis: Analysis, rules: Rules | None = None, on_rows: OnRows
 def _gpu(facts: GpuFacts, verdict: Verdict | None, on_rows: OnRows | None) -> GpuReport:
     analysis, gpu, coverage, window = facts.ids.analysis, facts.device.gpu, facts.coverage, facts.window
     totals, unix_ns = analysis.totals.gpus.get(gpu.uuid, GpuTotals()), analysis.wall_clock.unix_ns
-    is_counted = coverage.evidence == "traced" and (
-        coverage.lost_records or not coverage.gaps_of("lost_records")
-    )
+    has_uncounted_loss = coverage.gaps_of("lost_records") and not coverage.lost_records
+    is_counted = coverage.evidence == "traced" and not has_uncounted_loss
     rows, end_ns = Rows(facts, totals), analysis.coverage_log.end_ns
+    gaps = [CoverageGap(unix_ns(g.start_ns), unix_ns(min(g.end_ns, end_ns)), g.code) for g in coverage.gaps]
+    untraced = coverage.untraced_engines
     if on_rows:
         on_rows(gpu.uuid, rows)
     return GpuReport(
@@ -62,12 +63,8 @@ def _gpu(facts: GpuFacts, verdict: Verdict | None, on_rows: OnRows | None) -> Gp
         switching_ns=round(totals.switching_ns) if totals.traced_ns else None,
         display_peak_percent=facts.neighbours.display_peak_percent,
         copy_bound_percent=facts.copies.bound_percent if facts.copies else None,
-        gaps=[
-            CoverageGap(unix_ns(g.start_ns), unix_ns(min(g.end_ns, end_ns)), g.code) for g in coverage.gaps
-        ],
-        engines_not_covered=list(
-            _ALL_ENGINES if coverage.untraced_engines is None else coverage.untraced_engines
-        ),
+        gaps=gaps,
+        engines_not_covered=list(_ALL_ENGINES if untraced is None else untraced),
     )
 
 

@@ -70,10 +70,8 @@ def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:
     """
     judged = [part for part in parts if part[1].verdict] or parts
     aside = [(file, report) for file, report in parts if judged is not parts and not report.verdict]
-    verdicts, hostnames = (
-        [file.verdict for file, _ in parts if file.verdict],
-        {file.hostname for file, _ in parts},
-    )
+    verdicts = [file.verdict for file, _ in parts if file.verdict]
+    hostnames = {file.hostname for file, _ in parts}
     notes = [(file, [note("not_judged"), *report.reasons]) for file, report in aside]
     return Report(
         schema=1,

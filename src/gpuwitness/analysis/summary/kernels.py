@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -12,19 +13,12 @@ from gpuwitness.analysis.measure.kernels.totals import KernelTotals, Sum, Tally
 from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import RESIDENT, Owner
 from gpuwitness.analysis.measure.totals import Use
-from gpuwitness.evidence.activity import ActivityLoss, Operation
+from gpuwitness.evidence.activity import DIRECTIONS, ActivityLoss, Operation
 from gpuwitness.report import ProcessReport, Reason
 from gpuwitness.report.activity import ActivityReport, Copied, CopyDirection, KernelReport, Preemptor
 from gpuwitness.report.notes import note
 
-_DIRECTIONS: dict[Operation, CopyDirection] = {
-    Operation.COPY_HTOD: "HtoD",
-    Operation.COPY_DTOH: "DtoH",
-    Operation.COPY_DTOD: "DtoD",
-    Operation.COPY_HTOH: "HtoH",
-    Operation.COPY_PTOP: "PtoP",
-    Operation.COPY: "unknown",
-}
+_DIRECTIONS = cast(dict[Operation, CopyDirection], {**DIRECTIONS, Operation.COPY: "unknown"})
 _Costs = dict[tuple[Operation, str], tuple[int, Cost]]
 """For each kernel and graph, how often it was preempted and what that cost."""
 
@@ -100,10 +94,8 @@ def _preemption_costs(work: KernelTotals, ids: Resolver, owner: Owner) -> _Costs
         for key, tally in work.tallies.items()
     }
     usual_save_ns, costs = Preemptions.join(own.values()).save_ns, ids.device.costs or UNKNOWN_COSTS
-    return {
-        key: (each.count, each.cost(work.tallies[key].clean_us, usual_save_ns, costs))
-        for key, each in own.items()
-    }
+    costs_ns = {key: each.cost(work.tallies[key].clean_us, usual_save_ns, costs) for key, each in own.items()}
+    return {key: (each.count, costs_ns[key]) for key, each in own.items()}
 
 
 def _switching(preemptions: int, costs: _Costs) -> Cost:

@@ -37,9 +37,8 @@ class Rows:
             figures = Figures.total(rows)._replace(held_ns=figures.held_ns)
         if self._gpu.roles.job_may_be_hidden:
             figures = Figures()
-        return JobUse(
-            **figures._asdict(), peak_memory_bytes=self._ids.device.process_list.peak_memory_bytes(owners)
-        )
+        peak = self._ids.device.process_list.peak_memory_bytes(owners)
+        return JobUse(**figures._asdict(), peak_memory_bytes=peak)
 
     def _same_processes(self) -> list[list[Owner]]:
         ids, rows = self._ids, defaultdict[Owner, list[Owner]](list)
@@ -48,19 +47,15 @@ class Rows:
             if owner not in (RESIDENT, UNSEEN) or use.low_ns > 0 or (owner == UNSEEN and use.busy_ns > 0):
                 rows[ids.matches.alias(owner)].append(owner)
         for owner, lifetime in ids.lifetimes.items():
-            if (
-                lifetime.overlaps(ids.analysis.totals.from_ns, ids.analysis.totals.to_ns)
-                and owner not in rows[owner]
-            ):
+            totals = ids.analysis.totals
+            if lifetime.overlaps(totals.from_ns, totals.to_ns) and owner not in rows[owner]:
                 rows[owner].append(owner)
         shown = {ids.as_listed(owners[0]) for owners in rows.values()}
-        return [
-            *rows.values(),
-            *([owner] for owner in ids.analysis.kernels.on(ids.uuid) if owner not in shown),
-        ]
+        only_kernels = ([owner] for owner in ids.analysis.kernels.on(ids.uuid) if owner not in shown)
+        return [*rows.values(), *only_kernels]
 
     def _row(self, owners: list[Owner]) -> ProcessReport:
-        owner, figures = owners[0], self._figures(owners)
+        owner, figures, unix_ns = owners[0], self._figures(owners), self._unix_ns
         process, lifetime, use = self._ids.process(owner), self._ids.lifetime(owner), self._use(owners)
         role, excused_by = self._gpu.final_role(owner)
         return ProcessReport(
@@ -69,9 +64,7 @@ class Rows:
             role=role,
             excused_by=excused_by,
             stays=None if figures.held_ns is None else use.stays,
-            ran=Period(self._unix_ns(use.first_ns), self._unix_ns(use.last_ns))
-            if use.first_ns <= use.last_ns
-            else None,
+            ran=Period(unix_ns(use.first_ns), unix_ns(use.last_ns)) if use.first_ns <= use.last_ns else None,
             in_window=self._presence(owner),
             peak_memory_bytes=lifetime.peak_memory_bytes if lifetime else None,
             memory_bytes=lifetime.memory_bytes if lifetime else None,
@@ -86,9 +79,8 @@ class Rows:
         if (span := self._gpu.neighbours.stays(owner)) is None:
             return None
         _, *busy = self._gpu.neighbours.use(owner).finished()
-        return Presence(
-            self._unix_ns(span.start_ns), self._unix_ns(span.end_ns), span.held_ns, span.stays, *busy
-        )
+        start_ns, end_ns = self._unix_ns(span.start_ns), self._unix_ns(span.end_ns)
+        return Presence(start_ns, end_ns, span.held_ns, span.stays, *busy)
 
     def _use(self, owners: list[Owner]) -> Use:
         return sum((self._totals.uses[owner] for owner in owners if owner in self._totals.uses), Use())

@@ -45,10 +45,8 @@ def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
             is_unseen = gpu.evidence == "none" and (not row.busy_ns or gpu.file in beside_a_capture)
             groups[name].append(replace(row, **Figures()._asdict()) if is_unseen else row)
             processes[name].add((machines.get(gpu.file), identity(row)))
-    totals = (
-        Usage(name, **Figures.total(rows)._asdict(), processes=len(processes[name]))
-        for name, rows in groups.items()
-    )
+    sums = {name: Figures.total(rows)._asdict() for name, rows in groups.items()}
+    totals = (Usage(name, **sums[name], processes=len(processes[name])) for name in groups)
     return sorted(totals, key=lambda usage: (-(usage.busy_ns or 0), usage.name))
 
 

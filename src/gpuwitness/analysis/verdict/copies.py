@@ -34,21 +34,15 @@ class CopyFacts:
         coverage: CoverageFacts,
         neighbours: Neighbours,
     ) -> None:
-        self._ids, self._window, self._roles, self._coverage, self._neighbours = (
-            ids,
-            window,
-            roles,
-            coverage,
-            neighbours,
-        )
+        self._ids, self._window, self._roles = ids, window, roles
+        self._coverage, self._neighbours = coverage, neighbours
         self._engines, self._memory = ids.device.other_engines, ids.device.process_list.memory
         self._has_counters = bool(self._engines.counters.pcie_bytes_per_second)
         is_untraced = "copy" in (coverage.untraced_engines or ())
         self.suspects = list(filter(self._is_suspect, ids.lifetimes)) if is_untraced else []
         may_be_unlisted = is_untraced and not ids.lists_everyone and OUTSIDE not in options.allow
-        self.has_unlisted_suspect = (
-            may_be_unlisted and self._memory.has_unlisted_holder(window.start_ns) is not False
-        )
+        has_unlisted_holder = self._memory.has_unlisted_holder
+        self.has_unlisted_suspect = may_be_unlisted and has_unlisted_holder(window.start_ns) is not False
         """The device's used memory shows a holder that is not listed, or could not be read."""
         self.has_any_suspect = bool(self.suspects) or self.has_unlisted_suspect
 
@@ -58,9 +52,7 @@ class CopyFacts:
         if self._roles[owner] in EXCUSED or not lifetime.overlaps(*self._window):
             return False
         if not (neighbours.are_tolerated and self._has_counters):  # --tolerate excuses no copies that show
-            has_computed = not neighbours.intruders.keys().isdisjoint(
-                [owner, *self._ids.candidate_pids(owner)]
-            )
+            has_computed = neighbours.intruders.keys() & {owner, *self._ids.candidate_pids(owner)}
             # A newcomer can copy only once it has created its context, which the trace would show.
             is_newcomer = lifetime.kinds == {"compute"} and lifetime.absent_ns >= self._window.start_ns
             if has_computed or (is_newcomer and self._coverage.evidence == "traced"):
@@ -69,9 +61,8 @@ class CopyFacts:
 
     def allocated(self, owner: Owner) -> bool:
         """Whether its listed memory changed by much between two polls in the window."""
-        return any(
-            self._window.contains(when) for when, _ in self._memory.changes[owner].touching(self._window)
-        )
+        changes = self._memory.changes[owner].touching(self._window)
+        return any(self._window.contains(when) for when, _ in changes)
 
     @property
     def began_before_the_job(self) -> bool:
@@ -98,9 +89,8 @@ class CopyFacts:
         engines, period = self._engines, self._suspects_period
         if self.bound_percent is None:
             yield "there are no counters of the GPU's traffic"
-        if "video" in (self._coverage.untraced_engines or ()) or engines.work["video", UNSEEN].touching(
-            period
-        ):
+        has_video_gap = engines.work["video", UNSEEN].touching(period)
+        if has_video_gap or "video" in (self._coverage.untraced_engines or ()):
             yield "the video engines were not traced"
         percent = max(self.bound_percent or 0, busiest_second_percent(engines.counters.most_link_ns(period)))
         if percent > COPY_BUDGET_PERCENT:

@@ -8,6 +8,7 @@ from gpuwitness.analysis.timing import LOSS_TOLD_WITHIN_NS
 from gpuwitness.analysis.verdict.trace_checks import stalls
 from gpuwitness.evidence.coverage import Gap, GapCode, Kind, Unavailable
 from gpuwitness.evidence.job import Rules
+from gpuwitness.intervals import Interval
 from gpuwitness.report import Evidence
 from gpuwitness.units import FOREVER
 
@@ -30,15 +31,10 @@ class CoverageFacts:
         gaps = [*log.gaps, *log.failures(), *stalls(self._ids)]
         if analysis.finished and not log.is_cut_off:
             gaps += log.unfinished()
-        start_ns, end_ns = (
-            self._period.start_ns,
-            self._period.end_ns + LOSS_TOLD_WITHIN_NS * bool(analysis.job),
-        )
-        return [
-            g
-            for g in gaps
-            if g.gpu in (None, self._ids.uuid) and g.start_ns <= end_ns and g.end_ns >= start_ns
-        ]
+        end_ns = self._period.end_ns + LOSS_TOLD_WITHIN_NS * bool(analysis.job)
+        period = Interval(self._period.start_ns, end_ns)
+        ours = (gap for gap in gaps if gap.gpu in (None, self._ids.uuid))
+        return [gap for gap in ours if period.touches(Interval(gap.start_ns, gap.end_ns))]
 
     def gaps_of(self, code: GapCode) -> list[Gap]:
         return [gap for gap in self.gaps if gap.code == code]
@@ -84,9 +80,8 @@ class CoverageFacts:
         outcome, host = self._ids.analysis.selftests.get(self._ids.uuid), self._ids.process_table.host
         if outcome is None or host is None or (outcome.sampled and self.evidence == "traced"):
             return False
-        return (
-            outcome.passed and outcome.driver == self._ids.device.gpu.driver and outcome.kernel == host.kernel
-        )
+        is_current = outcome.driver == self._ids.device.gpu.driver and outcome.kernel == host.kernel
+        return outcome.passed and is_current
 
     @property
     def _needed(self) -> list[Kind]:

@@ -96,8 +96,6 @@ def _worded(
 def _on_another_gpu(finding: Finding, gpu: str) -> Finding:
     rule, reason = finding
     remedy = f"If the job does not use {gpu}, name those that it does with --gpu. {reason.remedy}"
-    return (
-        finding
-        if rule.effect == "note"
-        else Finding(rule, Reason(rule.code, f"On {gpu}: {reason.message}", remedy))
-    )
+    if rule.effect == "note":
+        return finding
+    return Finding(rule, Reason(rule.code, f"On {gpu}: {reason.message}", remedy))

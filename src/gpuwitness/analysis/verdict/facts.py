@@ -25,9 +25,7 @@ class RunFacts:
     def __init__(self, analysis: Analysis, options: Rules | None = None) -> None:
         self.options = options or (analysis.job.rules if analysis.job else Rules())
         self.has_job, log = analysis.job is not None, analysis.coverage_log
-        devices = sorted(
-            analysis.devices.values(), key=lambda d: (d.gpu.index is None, d.gpu.index, d.gpu.uuid)
-        )
+        devices = sorted(analysis.devices.values(), key=lambda device: device.gpu.place_in_order)
         self.gpus = [GpuFacts(analysis, device, self.options) for device in devices]
         self.refusals = sorted(log.refusals.values(), key=lambda refusal: refusal.cause)
         self.failed_sources = log.failures()
@@ -46,9 +44,7 @@ class GpuFacts:
         self.coverage = CoverageFacts(ids, options)
         self.roles = Roles(ids, options, window, self.coverage.census_is_timely)
         self.neighbours = Neighbours(ids, options, window, self.roles, self.coverage)
-        self.copies = (
-            CopyFacts(ids, options, window, self.roles, self.coverage, self.neighbours) if window else None
-        )
+        self.copies = window and CopyFacts(ids, options, window, self.roles, self.coverage, self.neighbours)
         self.holders = [owner for owner, t in ids.lifetimes.items() if t.overlaps(*window)] if window else []
         """Those that were listed with a context in the window."""
 
@@ -79,9 +75,8 @@ class GpuFacts:
         # A process's sample is the mean since our last call, so the device too must show load in the window.
         has_load = self.window and self.device.unloaded_since_ns > self.window.start_ns
         needs_samples = self.ids.job_was_there_first or not self.coverage.trace_is_whole
-        return bool(
-            has_load and needs_samples and any(neighbours.is_sampled(p, 0, SAMPLE_REACH_NS) for p in job)
-        )
+        is_named = any(neighbours.is_sampled(owner, 0, SAMPLE_REACH_NS) for owner in job)
+        return bool(has_load and needs_samples and is_named)
 
     def other_engine_work(self) -> Iterator[tuple[bool, dict[str, object]]]:
         """Traced copy or video work in the window of an owner that is not excused: whether that is proven
@@ -107,23 +102,17 @@ class GpuFacts:
         """The values of {who}, {did} and {allow} in a message."""
         identity = self.ids.identify(owner)
         who = labels.title(identity)
-        return {
-            "who": who if identity.name else who[0].upper() + who[1:],
-            "did": self._did(owner),
-            "allow": self._allow([owner]),
-        }
+        who = who if identity.name else who[0].upper() + who[1:]
+        return {"who": who, "did": self._did(owner), "allow": self._allow([owner])}
 
     def about_suspects(self) -> dict[str, object]:
         """The values of {holders} and {allow}, for those that may have copied."""
-        suspects, is_unlisted = (
-            (self.copies.suspects, self.copies.has_unlisted_suspect) if self.copies else ([], False)
-        )
+        suspects = self.copies.suspects if self.copies else []
+        is_unlisted = bool(self.copies and self.copies.has_unlisted_suspect)
         states = {True: "was not asleep throughout", False: "its threads cannot be seen"}
         sleep = self.ids.analysis.sleep
-        said = [
-            f"{self.about(p)['who']} held a context and {states[sleep.is_visible(p.process)]}"
-            for p in suspects[:3]
-        ]
+        named = [(self.about(owner)["who"], sleep.is_visible(owner.process)) for owner in suspects[:3]]
+        said = [f"{who} held a context and {states[is_visible]}" for who, is_visible in named]
         said += [f"So did {len(suspects) - 3:,} more"] * (len(suspects) > 3)
         said += ["A process outside this PID namespace may have held a context"] * is_unlisted
         return {"holders": ". ".join(said), "allow": self._allow(suspects, *[OUTSIDE] * is_unlisted)}

@@ -22,13 +22,8 @@ class Neighbours:
     def __init__(
         self, ids: Resolver, options: Rules, window: Interval | None, roles: Roles, coverage: CoverageFacts
     ) -> None:
-        self._ids, self._options, self._window, self._roles, self._coverage = (
-            ids,
-            options,
-            window,
-            roles,
-            coverage,
-        )
+        self._ids, self._options, self._window = ids, options, window
+        self._roles, self._coverage = roles, coverage
         self._device = ids.device
 
     def stays(self, owner: Owner) -> Span | None:
@@ -62,11 +57,8 @@ class Neighbours:
         trace_shows_all = self._coverage.trace_is_whole and not ids.job_was_there_first
         for owner in ids.lifetimes if self._window and not (trace_shows_all or ids.job_uses_mps) else ():
             is_other = self._roles[owner] not in EXCUSED and ids.belongs(owner) is False
-            if (
-                is_other
-                and found.keys().isdisjoint(ids.candidate_pids(owner))
-                and self._computed_untraced(owner)
-            ):
+            is_new = found.keys().isdisjoint(ids.candidate_pids(owner))
+            if is_other and is_new and self._computed_untraced(owner):
                 found[owner] = None
         return found
 
@@ -86,9 +78,7 @@ class Neighbours:
     def intrusion_ns(self) -> float | None:
         """The most that they took from the job: their stays, less proven idling. None if any is untraced."""
         traced = {owner: stays for owner, stays in self.intruders.items() if stays}
-        taken = (
-            min(s.held_ns, self.use(owner).high_ns + s.stays * STAY_COST_NS) for owner, s in traced.items()
-        )
+        taken = (min(s.held_ns, self.use(p).high_ns + s.stays * STAY_COST_NS) for p, s in traced.items())
         return sum(taken) if len(traced) == len(self.intruders) else None
 
     @cached_property
@@ -122,9 +112,7 @@ class Neighbours:
     def display_window_percent(self) -> float:
         """Their share of the whole window, however short."""
         uses = map(self.use, self._displays)
-        busy_ns = sum(
-            use.busy_ns if use.is_known and not self._options.strict else use.high_ns for use in uses
-        )
+        busy_ns = sum(u.busy_ns if u.is_known and not self._options.strict else u.high_ns for u in uses)
         busy_ns += sum(ns for _, ns in self._display_video)
         return min(100, 100 * busy_ns / max(self._window.length_ns, 1)) if self._window else 0
 
@@ -137,8 +125,5 @@ class Neighbours:
         """And their copies, where those are traced."""
         work = self._device.other_engines.work
         displays = (series for (_, owner), series in work.items() if self._roles[owner] == "display")
-        return (
-            sorted(entry for each in displays for entry in each.times_in(self._window))
-            if self._window
-            else []
-        )
+        window = self._window
+        return sorted(entry for each in displays for entry in each.times_in(window)) if window else []

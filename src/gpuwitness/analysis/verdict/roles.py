@@ -23,12 +23,8 @@ class Roles:
     def __init__(
         self, ids: Resolver, options: Rules, window: Interval | None, census_is_timely: bool
     ) -> None:
-        self._ids, self._options, self._window, self._census_is_timely = (
-            ids,
-            options,
-            window,
-            census_is_timely,
-        )
+        self._ids, self._options, self._window = ids, options, window
+        self._census_is_timely = census_is_timely
         self._known: dict[Owner, Role] = {}
 
     def __getitem__(self, owner: Owner) -> Role:
@@ -41,12 +37,9 @@ class Roles:
         """Whether some of it may be behind pid 0, which stands for all other users."""
         ids = self._ids
         if ids.analysis.job and not ids.job_owners:
-            return (
-                bool(ids.device.traced.within(HIDDEN, *ids.analysis.job_period)) and not self._hidden_excuse
-            )
-        return (
-            any(owner.process and ids.is_hidden(owner) for owner in ids.job_owners) or ids.has_nameless_part
-        )
+            pid_0_ran = bool(ids.device.traced.within(HIDDEN, *ids.analysis.job_period))
+            return pid_0_ran and not self._hidden_excuse
+        return ids.has_nameless_part or any(p.process and ids.is_hidden(p) for p in ids.job_owners)
 
     def allowed_by(self, owner: Owner) -> str | None:
         """The word of --allow that names it."""
@@ -95,10 +88,8 @@ class Roles:
     def _ran(self, owner: Owner) -> bool:
         """The first resident's stay need not have had any work in it."""
         device = self._ids.device
-        span, residents = (
-            device.traced.whole(owner),
-            (device.stay_owners.resident, device.stay_owners.named_resident),
-        )
+        span = device.traced.whole(owner)
+        residents = device.stay_owners.resident, device.stay_owners.named_resident
         return bool(span and span.stays > (owner in residents)) or owner in device.sampled.spans
 
     def _is_display(self, owner: Owner) -> bool:

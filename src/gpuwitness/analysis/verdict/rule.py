@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from gpuwitness.report import Reason
@@ -41,7 +42,7 @@ class Rule:
 RULES: list[Rule] = []
 
 
-def rule(
+def _rule(
     effect: Effect, message: str, remedy: str, scope: Scope = "job", hidden_by: tuple[str, ...] = ()
 ) -> Callable[[Callable[[Any], Found]], Rule]:
     """The function's name is the code."""
@@ -51,6 +52,11 @@ def rule(
         return RULES[-1]
 
     return register
+
+
+contended = partial(_rule, "contended")
+unqualified = partial(_rule, "unqualified")
+note = partial(_rule, "note")
 
 
 def when(is_found: object, **details: object) -> Found:

@@ -4,20 +4,12 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
 
+from gpuwitness.analysis import timing
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.process_list import ContextLifetime
 from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, Owner
 from gpuwitness.analysis.measure.stays import RESIDENT_CONTEXT
 from gpuwitness.analysis.measure.switch_decoder import SwitchRecord
-from gpuwitness.analysis.timing import (
-    FIRST_STAY_WITHIN_NS,
-    FIRST_STAY_WITHIN_NS_EACH,
-    LISTED_AFTER_NS,
-    LISTED_LATE_NS,
-    NEAR_LISTING_NS,
-    TEARDOWN_NS,
-    TEARDOWN_NS_PER_GIB,
-)
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import Tag
 from gpuwitness.intervals import Interval
@@ -40,11 +32,9 @@ def _load_off_the_engine(ids: Resolver) -> Iterator[tuple[int, int, str]]:
         return  # the samples name the MPS server, and the trace names its first client
     for (loaded, on_engine), period in ids.device.trace_health.disagreements.items():
         if not any(ids.may_match(traced, loaded) for traced in on_engine):
-            yield (
-                period.start_ns,
-                period.end_ns,
-                f"the driver sampled load for {title(ids.identify(loaded))}, which the trace does not show",
-            )
+            who = title(ids.identify(loaded))
+            detail = f"the driver sampled load for {who}, which the trace does not show"
+            yield period.start_ns, period.end_ns, detail
 
 
 def _unseen_newcomers(ids: Resolver) -> Iterator[tuple[int, int, str]]:
@@ -55,33 +45,28 @@ def _unseen_newcomers(ids: Resolver) -> Iterator[tuple[int, int, str]]:
     for owner, lifetime in ids.lifetimes.items():
         if lifetime.preexisting or lifetime.kinds != {"compute"} or owner in ids.matches.groups:
             continue
-        if (
-            lifetime.ended_early
-            and lifetime.gone_ns
-            and not any(p.touches(Interval(lifetime.first_ns, lifetime.gone_ns)) for p in ids.census_pauses)
-        ):
+        listed = Interval(lifetime.first_ns, lifetime.gone_ns or FOREVER)
+        if lifetime.ended_early and lifetime.gone_ns and not any(map(listed.touches, ids.census_pauses)):
             continue
-        start_ns = min(lifetime.first_ns - NEAR_LISTING_NS, lifetime.absent_ns - LISTED_LATE_NS)
-        due_ns = lifetime.first_ns + NEAR_LISTING_NS if lifetime.gone_ns is None else lifetime.gone_ns
+        start_ns = min(lifetime.first_ns - timing.NEAR_LISTING_NS, lifetime.absent_ns - timing.LISTED_LATE_NS)
+        due_ns = lifetime.first_ns + timing.NEAR_LISTING_NS if lifetime.gone_ns is None else lifetime.gone_ns
         # One that is still being created as the trace ends has had no chance to show.
         until_ns = due_ns if lifetime.gone_ns is None else min(due_ns, coverage_log.end_ns - 100 * MS)
         if not coverage_log.covers(ids.uuid, "trace", lifetime.first_ns, until_ns):
             continue
         # The driver creates contexts one at a time, so those that come together wait for each other.
-        queue = bisect(changes_ns, lifetime.first_ns + FIRST_STAY_WITHIN_NS) - bisect(changes_ns, start_ns)
+        alone_ns = lifetime.first_ns + timing.FIRST_STAY_WITHIN_NS
+        queue = bisect(changes_ns, alone_ns) - bisect(changes_ns, start_ns)
         queue += arrivals[lifetime.first_ns]
-        end_ns = lifetime.first_ns + FIRST_STAY_WITHIN_NS + FIRST_STAY_WITHIN_NS_EACH * queue
+        end_ns = alone_ns + timing.FIRST_STAY_WITHIN_NS_EACH * queue
         known_ns = max(due_ns, end_ns)
         if known_ns > ids.device.settled_ns and not ids.analysis.finished:
             continue
         if not _came_on(ids, owner, start_ns, end_ns):
             # A monitor has reported the intervals before `known_ns`, so the gap must reach into the next.
             gap_end_ns = due_ns if ids.analysis.job else known_ns
-            yield (
-                lifetime.first_ns,
-                gap_end_ns,
-                f"{title(ids.identify(owner))} created a context, which the trace does not show",
-            )
+            who = title(ids.identify(owner))
+            yield lifetime.first_ns, gap_end_ns, f"{who} created a context, which the trace does not show"
 
 
 def _came_on(ids: Resolver, listed: Owner, start_ns: int, end_ns: int) -> bool:
@@ -101,11 +86,8 @@ def _late_beginning(ids: Resolver) -> Iterator[tuple[int, int, str]]:
     owner = ids.device.stay_owners.named_resident
     lifetime, span = owner and ids.lifetimes.get(owner), owner and ids.device.traced.whole(owner)
     if owner and lifetime and span and not lifetime.preexisting and lifetime.first_ns > span.start_ns:
-        yield (
-            span.start_ns,
-            lifetime.first_ns,
-            f"it shows {title(ids.identify(owner))} running before that had a context",
-        )
+        who = title(ids.identify(owner))
+        yield span.start_ns, lifetime.first_ns, f"it shows {who} running before that had a context"
 
 
 def _last_record_mismatch(ids: Resolver, evicts_idle: bool) -> Iterator[tuple[int, int, str]]:
@@ -116,21 +98,14 @@ def _last_record_mismatch(ids: Resolver, evicts_idle: bool) -> Iterator[tuple[in
     group = ids.matches.groups.get(owner)
     candidates = group.listed if group else {owner}
     lifetimes = [ids.lifetimes[candidate] for candidate in candidates if candidate in ids.lifetimes]
-    finished = ids.analysis.finished
+    finished, who = ids.analysis.finished, title(ids.identify(owner))
     if last.tag == Tag.START:
         exited = owner.process in ids.process_table.exits_ns
         is_gone = all(lifetime.gone_ns is not None for lifetime in lifetimes) if lifetimes else exited
         if is_gone and (finished or _end_is_overdue(ids, last, lifetimes)):
-            yield (
-                last.t_ns,
-                FOREVER,
-                f"it still has {title(ids.identify(owner))} on the engine after that was gone",
-            )
+            yield last.t_ns, FOREVER, f"it still has {who} on the engine after that was gone"
     elif finished and not evicts_idle and lifetimes and all(_outlasts(each, last) for each in lifetimes):
-        detail = (
-            f"it ends with {title(ids.identify(owner))} leaving the engine, although that kept its context"
-        )
-        yield last.t_ns, FOREVER, detail
+        yield last.t_ns, FOREVER, f"it ends with {who} leaving the engine, although that kept its context"
 
 
 def _end_is_overdue(ids: Resolver, start: SwitchRecord, lifetimes: list[ContextLifetime]) -> bool:
@@ -142,5 +117,5 @@ def _end_is_overdue(ids: Resolver, start: SwitchRecord, lifetimes: list[ContextL
 
 def _outlasts(lifetime: ContextLifetime, end: SwitchRecord) -> bool:
     """Whether it stayed listed for longer than one that is going does."""
-    teardown_ns = TEARDOWN_NS + TEARDOWN_NS_PER_GIB * ((lifetime.peak_memory_bytes or 0) >> 30)
-    return lifetime.last_ns > end.t_ns + (LISTED_AFTER_NS if lifetime.gone_ns is None else teardown_ns)
+    teardown_ns = timing.TEARDOWN_NS + timing.TEARDOWN_NS_PER_GIB * ((lifetime.peak_memory_bytes or 0) >> 30)
+    return lifetime.last_ns > end.t_ns + (timing.LISTED_AFTER_NS if lifetime.gone_ns is None else teardown_ns)

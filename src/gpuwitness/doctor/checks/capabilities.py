@@ -31,9 +31,8 @@ def check(readings: Readings) -> Iterator[Finding]:
         yield finding("sources", "failed", f"{failure}.", _REPORT_IT)
     if not survey.gpus:
         yield _no_gpu(readings)
-    yield from _merge(
-        (gpu, each) for gpu in survey.gpus for each in _GpuChecks(readings, gpu, bool(untried)).check()
-    )
+    checks = ((gpu, _GpuChecks(readings, gpu, bool(untried))) for gpu in survey.gpus)
+    yield from _merge((gpu, each) for gpu, of_gpu in checks for each in of_gpu.check())
 
 
 def _no_gpu(readings: Readings) -> Finding:
@@ -41,9 +40,7 @@ def _no_gpu(readings: Readings) -> Finding:
         # Without /dev/dxg the Linux sources ran. They advise a Linux driver, which breaks CUDA under WSL2.
         return finding("gpu", "failed", "No GPU can be observed without /dev/dxg. The cause is below.")
     survey = readings.survey
-    causes = (
-        "; ".join(dict.fromkeys(refusal.cause for refusal in survey.refusals)) or "no source reported one"
-    )
+    causes = "; ".join(dict.fromkeys(each.cause for each in survey.refusals)) or "no source reported one"
     remedies = " ".join(dict.fromkeys(refusal.remedy for refusal in survey.refusals))
     fix = Fix(remedies or "Check that nvidia-smi lists one.")
     return finding("gpu", "failed", f"No GPU can be observed: {causes}.", fix)

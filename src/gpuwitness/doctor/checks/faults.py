@@ -20,10 +20,10 @@ def check(readings: Readings) -> Iterator[Finding]:
         return
     if obstacles := [finding("page_faults", "limited", *each) for each in _obstacles(readings)]:
         yield from obstacles
-    elif (borrowing := readings["borrowing"]).is_ok:
+    elif (copying := readings["borrowing"]).is_ok:
         yield finding("page_faults", "ok", "`run --faults` has the device and the permission that it needs.")
     else:
-        yield finding("page_faults", "unknown", f"The permission could not be tried: {borrowing.error}.")
+        yield finding("page_faults", "unknown", f"The permission could not be tried: {copying.error}.")
 
 
 def _obstacles(readings: Readings) -> Iterator[tuple[str, Fix | None]]:
@@ -45,10 +45,8 @@ def _obstacles(readings: Readings) -> Iterator[tuple[str, Fix | None]]:
         yield f"They can be counted with drivers {known}, and this one is {driver}.", _USE_NSYS
     if readings["borrowing"].outcome == "failed":
         cause = readings["borrowing"].error
-        yield (
-            f"They cannot be counted: a job's file descriptor cannot be copied ({cause}).",
-            _allow_pidfd_getfd(readings),
-        )
+        message = f"They cannot be counted: a job's file descriptor cannot be copied ({cause})."
+        yield message, _allow_pidfd_getfd(readings)
 
 
 def _allow_pidfd_getfd(readings: Readings) -> Fix:

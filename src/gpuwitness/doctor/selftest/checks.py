@@ -34,17 +34,15 @@ def brief_intruder(uuid: str) -> Result:
     if report.verdict != "contended" or not intruders:
         return _wrong_verdict(report, "contended")
     if len(intruders) > 1:
-        return Result(
-            False, f"{len(intruders)} others ran, where there should have been one; is the GPU in use?"
-        )
+        count = len(intruders)
+        return Result(False, f"{count} others ran, where there should have been one; is the GPU in use?")
     return Result(True, f"seen as a stay of {format_duration(intruders[0].held_ns or 0)}")
 
 
 def known_split(uuid: str) -> Result:
     job = Plan(busy_ns=20 * MS, duration_ns=5 * SECOND // 2, trigger_after_ns=200 * MS)
-    report, truth, neighbour = run_loads(
-        uuid, job, Plan(busy_ns=2 * MS, period_ns=10 * MS, duration_ns=2 * SECOND)
-    )
+    neighbours_plan = Plan(busy_ns=2 * MS, period_ns=10 * MS, duration_ns=2 * SECOND)
+    report, truth, neighbour = run_loads(uuid, job, neighbours_plan)
     assert neighbour
     if report.verdict != "contended":
         return _wrong_verdict(report, "contended")
@@ -65,10 +63,8 @@ def _rows(report: Report, uuid: str, role: str) -> list[ProcessReport]:
 
 
 def _compare(rows: list[ProcessReport], truth: Truth) -> Result:
-    measured, true = (
-        100 * ns / (truth.end_ns - truth.start_ns)
-        for ns in (sum(r.busy_ns or 0 for r in rows), truth.busy_ns)
-    )
+    measured = 100 * sum(row.busy_ns or 0 for row in rows) / (truth.end_ns - truth.start_ns)
+    true = 100 * truth.busy_ns / (truth.end_ns - truth.start_ns)
     return Result(abs(measured - true) <= _TOLERANCE_POINTS, f"{measured:.1f}% for a true {true:.1f}%")
 
 

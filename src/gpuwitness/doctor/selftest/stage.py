@@ -57,26 +57,19 @@ def run_loads(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path
         if neighbour:
             os.mkfifo(trigger := str(folder / "trigger"))
             job = replace(job, triggers=(trigger,))
-            stack.enter_context(
-                waiting(replace(neighbour, wait_for=trigger, truth=str(folder / "neighbour")), environment)
-            )
+            plan = replace(neighbour, wait_for=trigger, truth=str(folder / "neighbour"))
+            stack.enter_context(waiting(plan, environment))
+        rules, timeout_ns = Rules(gpus=(uuid,)), _TIMEOUT_S * SECOND
         request = Request(
-            command(job),
-            Rules(gpus=(uuid,)),
-            environment=environment,
-            timeout_ns=_TIMEOUT_S * SECOND,
-            capture=capture,
+            command(job), rules, environment=environment, timeout_ns=timeout_ns, capture=capture
         )
         outcome = supervise(request)
         if outcome.was_interrupted:
             raise KeyboardInterrupt
         if outcome.error or outcome.end.status:
             raise outcome.error or GpuwitnessError(f"the test load failed with status {outcome.end.status}")
-        return LoadRun(
-            outcome.report,
-            read_truth(folder / "job"),
-            read_truth(folder / "neighbour") if neighbour else None,
-        )
+        neighbours_truth = read_truth(folder / "neighbour") if neighbour else None
+        return LoadRun(outcome.report, read_truth(folder / "job"), neighbours_truth)
 
 
 @contextmanager

@@ -64,9 +64,7 @@ def windows_intruder(uuid: str, busy_ns: int) -> Result:
 def judge_intruder(report: Report, pid: int) -> Result:
     """The report must name the intruder itself. Contention from another Windows program does not count."""
     rows = (row for gpu in report.gpus for row in gpu.processes)
-    row = next(
-        (row for row in rows if (row.place, row.driver_pid, row.role) == ("Windows", pid, "other")), None
-    )
+    row = next((r for r in rows if (r.place, r.driver_pid, r.role) == ("Windows", pid, "other")), None)
     if report.verdict == "contended" and row and (row.in_window or report.evidence == "sampled"):
         return Result(True, f"seen as {row.name or 'a process'}, for {format_duration(row.busy_ns or 0)}")
     return Result(False, f"{report.verdict}, where Windows' pid {pid} should have made it contended")

@@ -35,11 +35,8 @@ class Loads:
 
     def snapshot(self, report: Report, periods: Mapping[str, Interval]) -> Snapshot:
         chosen = {device.gpu.uuid for device in select_gpus(self._analysis.devices.values(), self._gpus)}
-        gpus = [
-            self._gpu(gpu, periods[gpu.uuid])
-            for gpu in report.gpus
-            if gpu.uuid in (chosen or periods) and gpu.uuid in periods
-        ]
+        shown = (gpu for gpu in report.gpus if gpu.uuid in (chosen or periods) and gpu.uuid in periods)
+        gpus = [self._gpu(gpu, periods[gpu.uuid]) for gpu in shown]
         oldest_ns = self._analysis.totals.from_ns - _KEEP_TOTALS_NS
         self._totals = {key: total for key, total in self._totals.items() if total[1] >= oldest_ns}
         start_ns, end_ns = min(gpu.start_ns for gpu in gpus), min(gpu.end_ns for gpu in gpus)

@@ -90,7 +90,6 @@ class Snapshotter:
         analysis.totals = Totals(0, 0)
         if totals.from_ns - self._forgotten_ns >= _REMEMBER_NS:
             self._forgotten_ns = totals.from_ns
-            analysis.forget(
-                totals.from_ns - _REMEMBER_NS, lambda gpu: match(gpu, analysis.process_table).groups
-            )
+            before_ns = totals.from_ns - _REMEMBER_NS
+            analysis.forget(before_ns, lambda gpu: match(gpu, analysis.process_table).groups)
         return snapshot

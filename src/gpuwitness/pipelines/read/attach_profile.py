@@ -62,9 +62,7 @@ def _place(trace: Imported, capture: Analysis) -> Placed | None:
 
 
 def _ran(resolver: Resolver, pid: int, start_ns: int, end_ns: int) -> bool:
-    owners = (
-        owner for owner in resolver.owners if (process := resolver.process(owner)) and process.pid == pid
-    )
+    owners = (each for each in resolver.owners if (process := resolver.process(each)) and process.pid == pid)
     occupancies = resolver.device.traced, resolver.device.sampled
     spans = (occupancy.whole(owner) for owner in owners for occupancy in occupancies)
     return any(span and span.start_ns <= end_ns and span.end_ns >= start_ns for span in spans)

@@ -76,9 +76,7 @@ def place(start: Moment | None, end: Moment | None, extent: Extent) -> tuple[int
 
 def in_words(start_ns: int, end_ns: int) -> str:
     """Two Unix times, in the reader's zone."""
-    start, end = (
-        datetime.fromtimestamp(t_ns // SECOND, timezone.utc).astimezone() for t_ns in (start_ns, end_ns)
-    )
+    start, end = (datetime.fromtimestamp(t // SECOND, timezone.utc).astimezone() for t in (start_ns, end_ns))
     zone = "" if start.tzname() == end.tzname() else f" {start:%Z}"
     day = "" if start.date() == end.date() else f"{end:%F} "
     return f"{start:%F %T}{zone} to {day}{end:%T %Z}"
@@ -90,9 +88,8 @@ def _clock_time(found: re.Match[str]) -> time | datetime:
     if found["half"]:
         hour = datetime.strptime(found["hour"], "%I").hour + (12 if found["half"] == "P" else 0)
     ends_the_day = (hour, minute, second, microsecond) == (24, 0, 0, 0)
-    clock = time(
-        0 if ends_the_day else hour, minute, second, microsecond, _zone(*found.group("zone", "offset"))
-    )
+    zone = _zone(*found.group("zone", "offset"))
+    clock = time(0 if ends_the_day else hour, minute, second, microsecond, zone)
     if not found["day"]:
         return clock
     moment = datetime.combine(date.fromisoformat(found["day"]) + timedelta(days=ends_the_day), clock)

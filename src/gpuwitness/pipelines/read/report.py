@@ -31,14 +31,14 @@ def report_of(
 ) -> Report:
     """Each file is judged by itself, but for a PyTorch trace that belongs to one of the captures.
 
-    `rules` gets those that a file's job ran under, if it has one, and gives those to judge it by.
+    `rules` gets those that a file's job ran under, if it has one, and gives those to analyse it by.
     """
     reports: dict[Path, tuple[FileReport, Report]] = {}
     timelines: dict[Path, list[Timeline]] = {}
     captures: dict[Path, Analysis] = {}
     traces: dict[Path, list[Placed]] = {}
 
-    def judge(source: Source | ProfiledCapture) -> Analysis:
+    def analyse(source: Source | ProfiledCapture) -> Analysis:
         own_lanes: list[Lanes] = []
 
         def follow(analysis: Analysis, parts: int) -> None:
@@ -48,9 +48,7 @@ def report_of(
 
         analysed = inputs.analyse(source, start, end, follow)
         options = [rules(part.job.rules if part.job else None) for part in analysed.parts]
-        parts = list(
-            map(Lanes.conclude, own_lanes, options) if lanes else map(build_report, analysed.parts, options)
-        )
+        parts = [*map(Lanes.conclude, own_lanes, options)] or [*map(build_report, analysed.parts, options)]
         report = join(parts) if analysed.period else parts[0]
         if lanes:
             drawn = [(part, each.timelines) for each, part in zip(own_lanes, parts, strict=True)]
@@ -63,18 +61,18 @@ def report_of(
         reports[source.path] = _file(source.path, report, origin), report
         return analysed.parts[0]
 
-    def attach_or_judge(source: Source) -> None:
+    def attach_or_analyse(source: Source) -> None:
         if isinstance(source, CaptureReader):
-            captures[source.path] = judge(source)
+            captures[source.path] = analyse(source)
         elif not (isinstance(source, Imported) and attach(source, captures, traces)):
-            judge(source)
+            analyse(source)
 
     with inputs_of(paths, progress) as inputs:
-        inputs.read(attach_or_judge, captures_first=True)
+        inputs.read(attach_or_analyse, captures_first=True)
         for path, placed in traces.items():
             with inputs.opened(path) as source:
                 assert isinstance(source, CaptureReader)
-                judge(ProfiledCapture(source, placed))
+                analyse(ProfiledCapture(source, placed))
     if lanes:
         lanes.timelines = [timeline for path in inputs.paths for timeline in timelines.get(path, ())]
     (file, report), *others = in_order = [reports[path] for path in inputs.paths if path in reports]

@@ -23,9 +23,8 @@ class BackgroundAnalysis:
     def __init__(self, wants_timelines: bool = False) -> None:
         self._wants_timelines = wants_timelines
         self._lanes: Lanes | None = None
-        self._import = threading.Thread(
-            target=importlib.import_module, args=["gpuwitness.analysis.summary.build"]
-        )
+        module = "gpuwitness.analysis.summary.build"
+        self._import = threading.Thread(target=importlib.import_module, args=[module])
         self._import.start()
         self._queue: list[Frame] = []
         self._analysis: Analysis | None = None

@@ -23,9 +23,8 @@ class ContainerRun:
         self._folder: str | None = None
         self._cidfile: Path | None = None
         words = self.command[1:3]
-        if os.path.basename(command[0]) not in _CLIENTS or not (
-            words[:1] == ["run"] or words == ["container", "run"]
-        ):
+        is_run = words[:1] == ["run"] or words == ["container", "run"]
+        if not (is_run and os.path.basename(command[0]) in _CLIENTS):
             return
         if own := _own_cidfile(command):
             self._cidfile = None if own.exists() else own  # an old file names an old container

@@ -20,9 +20,8 @@ def environment() -> dict[bytes, bytes]:
         return dict(os.environb)
     if count := os.environb.get(_SET_ASIDE + b"COUNT"):
         entries = [os.environb[b"%s%d" % (_SET_ASIDE, number)] for number in range(int(count))]
-    return {
-        name: value for name, equals, value in (entry.partition(b"=") for entry in entries) if name and equals
-    }
+    parts = (entry.partition(b"=") for entry in entries)
+    return {name: value for name, equals, value in parts if name and equals}
 
 
 def ignored_signals() -> list[int]:

@@ -8,12 +8,14 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from gpuwitness.errors import NO_MORE_PROCESSES, GpuwitnessError, LaunchError
-from gpuwitness.evidence.processes import ProcessKey
+from gpuwitness.evidence.clients import OpenDevice
+from gpuwitness.evidence.processes import Census, ProcessKey
 from gpuwitness.evidence.secrets import masked
+from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.run import inheritance, subreaper
 from gpuwitness.sources.procfs import Procfs
 
@@ -75,9 +77,8 @@ class JobProcess:
         if code:
             # It may be a `NAME=value` that was meant for a shell.
             program = masked(("env", command[0]))[1]
-            raise LaunchError(
-                f"cannot run {program}: {os.strerror(code)}", 127 if code == errno.ENOENT else 126
-            )
+            status = 127 if code == errno.ENOENT else 126
+            raise LaunchError(f"cannot run {program}: {os.strerror(code)}", status)
 
     def status(self) -> int:
         """Waits for the job's end."""
@@ -118,3 +119,23 @@ class JobProcess:
         if (message := subreaper.receive(self.fileno())) is None:
             raise GpuwitnessError("the process that keeps the job was killed, so the job's status is lost")
         return int(message[1]) if message[1:] else 0
+
+
+class Descendants:
+    """Follows the sources' lists of who holds a GPU. It only times the job's end, and judges nothing."""
+
+    def __init__(self, descends: Callable[[int], bool]) -> None:
+        self._descends = descends
+        self._listed: dict[str, list[int]] = {}
+        self._sighted: set[int] = set()
+
+    def feed(self, frame: Frame) -> None:
+        for record in frame.records:
+            if isinstance(record, Census):
+                self._listed[record.gpu] = [holder.pid for holder in record.holders]
+            elif isinstance(record, OpenDevice) and record.process:
+                is_holding = record.holds_device and record.gone_ns is None
+                (self._sighted.add if is_holding else self._sighted.discard)(record.pid)
+
+    def hold_a_gpu(self) -> bool:
+        return any(map(self._descends, self._sighted.union(*self._listed.values())))

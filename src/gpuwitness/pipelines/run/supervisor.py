@@ -13,8 +13,7 @@ from gpuwitness.evidence.job import Job, JobEnd, JobScope
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.run.background_analysis import BackgroundAnalysis
 from gpuwitness.pipelines.run.containers import ContainerRun
-from gpuwitness.pipelines.run.descendants import Descendants
-from gpuwitness.pipelines.run.job import JobProcess
+from gpuwitness.pipelines.run.job import Descendants, JobProcess
 from gpuwitness.pipelines.run.request import Request, as_text, inputs_of, owner_of
 from gpuwitness.sources.faults.descriptors import FdServer
 from gpuwitness.sources.kernels import injection
@@ -54,32 +53,25 @@ def supervise(request: Request) -> Outcome:
         sources = [*request.sources, *(fd_server.source for fd_server in fd_servers)]
         environment = request.environment
         if request.kernels:
-            source, environment = injection.plan(
-                environment, request.user.pw_uid if request.user else os.geteuid()
-            )
+            job_uid = request.user.pw_uid if request.user else os.geteuid()
+            source, environment = injection.plan(environment, job_uid)
             sources.append(source)
         observer = stack.enter_context(Observer(sources, request.timeouts))
         process = stack.enter_context(JobProcess())
         container = stack.enter_context(ContainerRun(request.command, request.user))
 
-        stack.callback((judge := BackgroundAnalysis(request.wants_timelines)).wait)
+        stack.callback((analysis := BackgroundAnalysis(request.wants_timelines)).wait)
         writer = _open_capture(request.capture, request, stack) if request.capture else None
         prelude: list[Frame] = []
         descendants = Descendants(process.is_descendant)
-        observer.sinks = [
-            judge.feed,
-            descendants.feed,
-            prelude.append,
-            *(fd_server.feed for fd_server in fd_servers),
-        ]
+        observer.sinks = [analysis.feed, descendants.feed, prelude.append]
+        observer.sinks += (fd_server.feed for fd_server in fd_servers)
         observer.begin()
         if request.rules.gpus:
-            judge.check_gpus(request.rules.gpus)
+            analysis.check_gpus(request.rules.gpus)
         roots = (*process.wait_until_ready(), *request.roots)
-        observer.emit(
-            Job(time.monotonic_ns(), tuple(map(as_text, request.command)), roots, request.rules),
-            request.scope,
-        )
+        command = tuple(map(as_text, request.command))
+        observer.emit(Job(time.monotonic_ns(), command, roots, request.rules), request.scope)
 
         with process.forwarding_signals():
             process.launch(container.command, environment, request.user)
@@ -94,7 +86,7 @@ def supervise(request: Request) -> Outcome:
             observer.emit(end := JobEnd(time.monotonic_ns(), status, timed_out))
             observer.end()
             error = _close(writer.close) if writer else None
-        return Outcome(judge.report(), end, process.interruptions, error, judge.timelines)
+        return Outcome(analysis.report(), end, process.interruptions, error, analysis.timelines)
 
 
 def _open_capture(path: Path, request: Request, stack: ExitStack) -> "CaptureWriter":

@@ -47,9 +47,8 @@ def of_blocks(blocks: Blocks, everything: Sequence[Recording]) -> Placement:
 def _by_date(recording: Recording) -> Placement:
     shift_ns, error_ns = recording.analysis.wall_clock.unix_ns(0), recording.clocks.uncertainty_ns
     if origin := recording.origin:
-        return Placement(
-            shift_ns, None, f"is dated by {_PROFILERS[origin.format]}, which does not say how well"
-        )
+        profiler = _PROFILERS[origin.format]
+        return Placement(shift_ns, None, f"is dated by {profiler}, which does not say how well")
     if any(isinstance(device, PacketDevice) for device in recording.analysis.devices.values()):
         return Placement(
             shift_ns, None, "has times from the driver's host, and does not say how well they fit"

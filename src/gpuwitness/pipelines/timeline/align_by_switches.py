@@ -66,9 +66,7 @@ def match(profile: Recording, capture: Recording) -> Match | None:
     for uuid, facts in capture.names.gpus.items():
         for owner in facts.ids.owners:
             gpus[owner.driver_pid].add(uuid)
-    stays = Counter(
-        (each.lane.gpu, pid) for each in profile.noted("stay") for pid in each.fields["driver_pid"]
-    )
+    stays = Counter((s.lane.gpu, pid) for s in profile.noted("stay") for pid in s.fields["driver_pid"])
     for (gpu, pid), count in stays.most_common():
         has_uuid = gpu and gpu.startswith("GPU-")
         shared = [uuid for uuid in sorted(gpus[pid]) if uuid == gpu or not has_uuid]
@@ -135,11 +133,8 @@ def _agreement(runs: list[_Run], captured_ns: tuple[int, int], profiled_ns: tupl
         return None
     least_ns, most_ns = min(run.shifts_ns[0] for run in found), max(run.shifts_ns[0] for run in found)
     first_ns, last_ns = (t_ns - least_ns for t_ns in captured_ns)
-    checkable = [
-        run
-        for run in runs
-        if len(run.shifts_ns) < 2 and first_ns <= run.times_ns[0] <= run.times_ns[-1] <= last_ns
-    ]
+    inside = (run for run in runs if first_ns <= run.times_ns[0] <= run.times_ns[-1] <= last_ns)
+    checkable = [run for run in inside if len(run.shifts_ns) < 2]
     if 2 * len(found) <= len(checkable):
         return None
     unchecked_ns = max(found[0].times_ns[0] - profiled_ns[0], profiled_ns[1] - found[-1].times_ns[0])

@@ -84,9 +84,8 @@ class Timeline:
                 yield f"{file.name}: {each.message}"
         yield from (note.message for note in self._files.inputs.notes())
         shown = {part.source.file for part in self._parts if part.is_in_period}
-        yield from (
-            f"{p.source.file} lies outside the period." for p in self._parts if p.source.file not in shown
-        )
+        files = (part.source.file for part in self._parts)
+        yield from (f"{file} lies outside the period." for file in files if file not in shown)
         for blocks in self._blocks:
             yield from (f"{blocks.file} is incomplete: {loss}." for loss in blocks.losses.values())
             if self._has_period and not blocks.capture:

@@ -62,10 +62,8 @@ class Events:
 
     def only(self, rows: Ints) -> "Events":
         numbers = rows.tolist()
-        fields = {
-            key: [each[n] for n in numbers] if isinstance(each, list) else each
-            for key, each in self.fields.items()
-        }
+        items = self.fields.items()
+        fields = {key: [each[n] for n in numbers] if isinstance(each, list) else each for key, each in items}
         return replace(self, start_ns=self.start_ns[rows], duration_ns=self.duration_ns[rows], fields=fields)
 
     def shifted(self, by_ns: int) -> "Events":
@@ -73,9 +71,7 @@ class Events:
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """Each event's values, in the order of `fields`."""
-        columns = (
-            each if isinstance(each, list) else repeat(each, len(self)) for each in self.fields.values()
-        )
+        columns = (v if isinstance(v, list) else repeat(v, len(self)) for v in self.fields.values())
         return zip(*columns, strict=True)
 
 

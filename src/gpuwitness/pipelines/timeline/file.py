@@ -85,9 +85,8 @@ class Recording:
         yield from self._job()
         yield from self._gaps(None, of_file(self.analysis, self._losses))
         if self.is_cut_off:
-            yield from self._gaps(
-                None, [TimelineGap("capture_cut_off", self.span_ns[1], self.span_ns[1], "")]
-            )
+            end_ns = self.span_ns[1]
+            yield from self._gaps(None, [TimelineGap("capture_cut_off", end_ns, end_ns, "")])
         for uuid, gpu in self.names.gpus.items():
             if window := gpu.window:
                 lane = self.names.lane(uuid, JOB)
@@ -108,9 +107,8 @@ class Recording:
             self._losses[record] = None
 
     def _add_step(self, step: Step) -> None:
-        converter = self._steps.setdefault(
-            step.gpu, StepConverter(step.gpu, self.analysis.devices[step.gpu].process_list)
-        )
+        process_list = self.analysis.devices[step.gpu].process_list
+        converter = self._steps.setdefault(step.gpu, StepConverter(step.gpu, process_list))
         is_sampled = bool(self.analysis.coverage_log.intervals(step.gpu, "samples"))
         self._note(converter.add(step, is_sampled))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuwitness.analysis.measure.process_table import Owner, ProcessTable
-from gpuwitness.evidence.activity import UNKNOWN_SIZE, Activities, Operation
+from gpuwitness.evidence.activity import DIRECTIONS, UNKNOWN_SIZE, Activities, Operation
 from gpuwitness.evidence.machine import Gauges
 from gpuwitness.evidence.memory import Access, Cause, CpuFaults, Direction, GpuFaults, Migrations
 from gpuwitness.evidence.processes import Census
@@ -21,11 +21,7 @@ _WORK: dict[int, tuple[Kind, str | None]] = {
     Operation.GRAPH_SPAN: ("graph", None),
     Operation.MEMSET: ("memset", "memset"),
     Operation.COPY: ("copy", "copy"),
-    Operation.COPY_HTOD: ("copy", "HtoD"),
-    Operation.COPY_DTOH: ("copy", "DtoH"),
-    Operation.COPY_DTOD: ("copy", "DtoD"),
-    Operation.COPY_HTOH: ("copy", "HtoH"),
-    Operation.COPY_PTOP: ("copy", "PtoP"),
+    **{operation: ("copy", name) for operation, name in DIRECTIONS.items()},
 }
 """The kind, and the name where the operation says it all."""
 
@@ -54,9 +50,7 @@ class RecordConverter:
     def _holders(self, census: Census) -> Iterator[RawEvents]:
         """Each process's memory when it changes. One that has left the list has none."""
         before = self._memory_bytes.get(census.gpu, {})
-        now = {
-            self._process_table.listed(each.pid, census.t_ns): each.memory_bytes for each in census.holders
-        }
+        now = {self._process_table.listed(h.pid, census.t_ns): h.memory_bytes for h in census.holders}
         self._memory_bytes[census.gpu] = now
         gone: dict[Owner, int | None] = {owner: 0 for owner, size in before.items() if size is not None}
         for owner, size in (gone | now).items():
@@ -69,15 +63,13 @@ def _gauges(gauges: Gauges) -> Iterator[RawEvents]:
     readings: dict[Kind, float | None] = {"memory": gauges.memory_used_bytes, "power": gauges.power_watts}
     for kind, value in readings.items():
         if value is not None:
-            yield RawEvents(
-                kind, gauges.gpu, kind.title(), *instants([gauges.t_ns]), {"name": kind, "value": value}
-            )
+            fields: dict[str, Any] = {"name": kind, "value": value}
+            yield RawEvents(kind, gauges.gpu, kind.title(), *instants([gauges.t_ns]), fields)
 
 
 def _activities(batch: Activities, owner: Owner) -> Iterator[RawEvents]:
-    start, duration, size = (
-        np.frombuffer(column, np.int64) for column in (batch.starts_ns, batch.durations_ns, batch.sizes_bytes)
-    )
+    columns = batch.starts_ns, batch.durations_ns, batch.sizes_bytes
+    start, duration, size = (np.frombuffer(column, np.int64) for column in columns)
     indices, names = np.frombuffer(batch.name_indices, np.uint32), dict(enumerate(batch.names))
     keys = np.frombuffer(batch.streams, np.uint32).astype(np.int64) << 8
     keys |= np.frombuffer(batch.operations, np.uint8)
@@ -90,9 +82,8 @@ def _activities(batch: Activities, owner: Owner) -> Iterator[RawEvents]:
             fields["size_bytes"] = [None if each == UNKNOWN_SIZE else each for each in size[rows].tolist()]
         title = "Copies" if name else "Graphs" if operation == Operation.GRAPH_SPAN else "Kernels"
         lane = f"{title}, stream {stream}"
-        yield RawEvents(
-            kind, batch.gpu, lane, start[rows], duration[rows], fields | {"stream": stream}, owner
-        )
+        fields["stream"] = stream
+        yield RawEvents(kind, batch.gpu, lane, start[rows], duration[rows], fields, owner)
 
 
 def _faults(batch: CpuFaults | GpuFaults, owner: Owner) -> RawEvents:

@@ -77,9 +77,8 @@ class Names:
         if gpu := self.gpus.get(uuid or "") or next(knowing, None):
             return gpu.ids.identify(owner), "other" if self._is_profile else gpu.final_role(owner)[0]
         process = self._analysis.process_table.process(owner)
-        return Identity(
-            process.pid if process else owner.driver_pid, owner.driver_pid, process.name if process else None
-        ), None
+        pid, name = (process.pid, process.name) if process else (owner.driver_pid, None)
+        return Identity(pid, owner.driver_pid, name), None
 
     def _title(self, uuid: str) -> str:
         gpu = device.gpu if (device := self._analysis.devices.get(uuid)) else None

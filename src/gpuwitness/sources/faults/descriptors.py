@@ -1,4 +1,4 @@
-"""Borrows descriptors from the job's processes.
+"""Copies descriptors from the job's processes.
 
 `pidfd_getfd` needs the right to trace a process, and Yama, which is on in Ubuntu, gives that only to its
 ancestors. A source is none, so it asks the supervisor. That is no driver call, and the source holds a
@@ -29,7 +29,7 @@ FACTORY = "gpuwitness.sources.faults.source:FaultSource"
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _KCMP = 312 if os.uname().machine == "x86_64" else 272
 _F_DUPFD_QUERY = 1027
-_PATIENCE_S = 0.2
+_TIMEOUT_S = 0.2
 _MESSAGE_BYTES = 1 << 17
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -94,7 +94,7 @@ class FdServer:
 
     def feed(self, frame: Frame) -> None:
         if not self._thread.ident:  # only now, so that the sources can be forked
-            self._theirs.close()  # or a loan to a source that has died would stay in the socket
+            self._theirs.close()  # or a copy for a source that has died would stay in the socket
             self._thread.start()
         for record in frame.records:
             if isinstance(record, Job | JobScope):
@@ -106,9 +106,9 @@ class FdServer:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         with suppress(OSError):
             while message := self._ours.recv(_MESSAGE_BYTES):
-                self._lend(msgspec.msgpack.decode(message, type=_Request))
+                self._send_copy(msgspec.msgpack.decode(message, type=_Request))
 
-    def _lend(self, request: _Request) -> None:
+    def _send_copy(self, request: _Request) -> None:
         with ExitStack() as stack:
             try:
                 stack.callback(os.close, fd := copy_descriptor(request.pid, request.number))
@@ -128,18 +128,18 @@ class FdClient:
         self._is_answered = True
 
     def news(self) -> list[Membership]:
-        """Call it often: it also closes loans that came too late, which would keep a job's memory."""
+        """Call it often: it also closes copies that came too late, which would keep a job's memory."""
         self._await_answer(0, ticket=None)
         news, self._news = self._news, []
         return news
 
-    def borrow(self, pid: int, number: int) -> int:
+    def copy_of(self, pid: int, number: int) -> int:
         """Our own descriptor for that process's open file. Raises `OSError`."""
         if not self._is_answered:
             raise TimeoutError(errno.ETIMEDOUT, "the supervisor does not answer")
         self._ticket, self._is_answered = self._ticket + 1, False
         self._socket.send(msgspec.msgpack.encode(_Request(self._ticket, pid, number)))
-        if (fd := self._await_answer(_PATIENCE_S, self._ticket)) is None:
+        if (fd := self._await_answer(_TIMEOUT_S, self._ticket)) is None:
             raise TimeoutError(errno.ETIMEDOUT, "the supervisor does not answer")
         return fd
 
@@ -151,7 +151,7 @@ class FdClient:
             except OSError as error:
                 if error.errno not in (errno.ENOSYS, errno.EPERM):
                     raise
-            with self._borrowed(pid, number) as theirs:  # without kcmp, from Linux 6.10
+            with self._copied(pid, number) as theirs:  # without kcmp, from Linux 6.10
                 return bool(fcntl.fcntl(fd, _F_DUPFD_QUERY, theirs))
         except OSError as error:
             if error.errno in (errno.ESRCH, errno.EBADF):
@@ -159,8 +159,8 @@ class FdClient:
             raise
 
     @contextmanager
-    def _borrowed(self, pid: int, number: int) -> Iterator[int]:
-        fd = self.borrow(pid, number)
+    def _copied(self, pid: int, number: int) -> Iterator[int]:
+        fd = self.copy_of(pid, number)
         try:
             yield fd
         finally:

@@ -69,9 +69,8 @@ class Follower:
             except OSError as error:
                 yield from self._release(space)
                 if not self._members.is_exiting(space.pid):
-                    yield MemoryGap(
-                        "tracker_failed", space.pid, detail=f"we lost sight of it: {error.strerror}"
-                    )
+                    detail = f"we lost sight of it: {error.strerror}"
+                    yield MemoryGap("tracker_failed", space.pid, detail=detail)
         if self._clock.now_ns() >= self._search_ns:
             began_ns = time.thread_time_ns()
             yield from self._search()
@@ -120,7 +119,7 @@ class Follower:
     def _attach(self, key: ProcessKey, number: int) -> Iterator[MemoryRecord]:
         pid = key[0]
         with ExitStack() as stack:
-            stack.callback(os.close, fd := self._fd_client.borrow(pid, number))
+            stack.callback(os.close, fd := self._fd_client.copy_of(pid, number))
             try:
                 tracker = uvm.Tracker(self._devices, self._layout, fd, self._entries)
             except uvm.NotAnAddressSpace:

@@ -37,7 +37,7 @@ class Members:
         pids = self._procfs.pids() if self._roots else []
         self._known = {pid: self._known[pid] for pid in pids if pid in self._known}
         for pid in set(pids) - self._known.keys():
-            self._judge(pid)
+            self._classify(pid)
         return sorted(filter(None, self._known.values()), key=lambda key: key[::-1])
 
     def descriptors(self, pid: int) -> set[int]:
@@ -64,7 +64,7 @@ class Members:
     def name(self, pid: int) -> str | None:
         return stat.name if (stat := self._procfs.stat(pid)) else None
 
-    def _judge(self, pid: int) -> None:
+    def _classify(self, pid: int) -> None:
         if not (key := self._procfs.key(pid)):
             return
         if not self._roots.isdisjoint((key, *self._procfs.ancestors(pid))):

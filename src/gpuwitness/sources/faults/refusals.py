@@ -33,10 +33,8 @@ def process(pid: int, error: Exception) -> MemoryUnavailable:
         cause = f"we cannot open {error.filename} ({error.strerror})"
         remedy = f"In a container, pass that device in. {USE_NSYS}"
     elif isinstance(error, PermissionError):
-        cause, remedy = (
-            "we may not trace it, which borrowing its Unified Memory descriptor needs",
-            _ALLOW_TRACING,
-        )
+        cause = "we may not trace it, which copying its Unified Memory descriptor needs"
+        remedy = _ALLOW_TRACING
     elif isinstance(error, OSError) and error.errno == errno.ENOSYS:
         cause = "the kernel lacks pidfd_getfd, which came with Linux 5.6"
     return MemoryUnavailable(MEMORY_KINDS, cause, remedy, pid)

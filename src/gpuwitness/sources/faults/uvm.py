@@ -110,13 +110,8 @@ class Tracker:
     def gpus(self) -> Iterator[tuple[int, str]]:
         """The numbers that events give to the GPUs which the process has in use now, and their UUIDs."""
         table, layout = _pages(16 * _PROCESSOR_SLOTS), self._layout
-        self._call(
-            self._fd,
-            _PROCESSORS,
-            struct.pack("<Q", _address(table)),
-            layout.table_status,
-            layout.table_version,
-        )
+        address = struct.pack("<Q", _address(table))
+        self._call(self._fd, _PROCESSORS, address, layout.table_status, layout.table_version)
         for number in range(1, _PROCESSOR_SLOTS):
             if any(raw := table[16 * number : 16 * number + 16]):
                 yield number, f"GPU-{uuid.UUID(bytes=raw)}"

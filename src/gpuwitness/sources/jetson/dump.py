@@ -42,9 +42,8 @@ def readings(
 
     folder = Board(files).folder()
     with closing(CtxswDevice(nodes)) as device:
-        yield {"gpuwitness": __version__} | texts(
-            *_ONCE, *(f"{folder}/ptimer_{x}_freq" for x in ("ref", "src"))
-        )
+        frequencies = (f"{folder}/ptimer_{each}_freq" for each in ("ref", "src"))
+        yield {"gpuwitness": __version__} | texts(*_ONCE, *frequencies)
         device.start()
         end_ns, drain_ns, debug_ns = clock.now_ns() + duration_ns, 0, 0
         while (now_ns := clock.now_ns()) < end_ns:

@@ -26,9 +26,6 @@ def resident(files: Files) -> int | Seat:
         channels = _CHANNEL.findall(files.read(SCHEDULE))
     except OSError:
         return Seat.UNKNOWN
-    pids = {
-        int(pid)
-        for channel, group, pid in channels
-        if engine[1] == (group if engine[2] == b"tsg" else channel)
-    }
+    is_group = engine[2] == b"tsg"
+    pids = {int(pid) for channel, group, pid in channels if engine[1] == (group if is_group else channel)}
     return pids.pop() if len(pids) == 1 else Seat.UNKNOWN

@@ -46,18 +46,16 @@ def trace(error: Exception) -> Unavailable:
     if not isinstance(error, OSError):
         return Unavailable(UUID, "trace", f"the driver's format is new to us: {error}", _TELL_US)
     if error.filename and error.errno in _OPENING:
-        return Unavailable(
-            UUID, "trace", *(text.format(path=error.filename) for text in _OPENING[error.errno])
-        )
+        cause, remedy = (text.format(path=error.filename) for text in _OPENING[error.errno])
+        return Unavailable(UUID, "trace", cause, remedy)
     remedy = "Look for nvgpu errors in the kernel log (dmesg)."
     return Unavailable(UUID, "trace", f"the driver failed: {error.strerror or error}", remedy)
 
 
 def socket_denied(path: str) -> Unavailable:
     remedy = f"Run `sudo groupadd -f {GROUP}; sudo usermod -aG {GROUP} $USER`, log in, and restart the other."
-    return Unavailable(
-        UUID, "trace", f"another gpuwitness shares it at {path}, which we may not open", remedy
-    )
+    cause = f"another gpuwitness shares it at {path}, which we may not open"
+    return Unavailable(UUID, "trace", cause, remedy)
 
 
 def socket_untrusted(path: str, pid: int, uid: int) -> Unavailable:
@@ -97,7 +95,6 @@ def namespace() -> Unavailable:
 def load(error: Exception) -> Unavailable:
     if isinstance(error, OSError):
         cause = f"{error.filename or 'the load gauge'} cannot be read ({error.strerror})"
-        return Unavailable(
-            UUID, "samples", cause, "Check that tegrastats shows GR3D_FREQ, and that /sys is mounted."
-        )
+        remedy = "Check that tegrastats shows GR3D_FREQ, and that /sys is mounted."
+        return Unavailable(UUID, "samples", cause, remedy)
     return Unavailable(UUID, "samples", str(error), _TELL_US)

@@ -10,7 +10,7 @@ from gpuwitness.sources.jetson import refusals
 from gpuwitness.sources.jetson.refusals import Refused
 from gpuwitness.sources.system import Clock
 
-PATIENCE_S = 2.0
+TIMEOUT_S = 2.0
 _CREDENTIALS = struct.Struct("iII")
 _UNMAPPED_UID = 65534
 """In a user namespace, this is what every user outside it looks like."""
@@ -29,7 +29,7 @@ class Subscription:
     def connect(cls, path: str, clock: Clock) -> "Subscription | None":
         """None if nobody serves there. A forged trace could clear any job, so we ask the kernel who does."""
         connection = socket.socket(socket.AF_UNIX)
-        connection.settimeout(PATIENCE_S)
+        connection.settimeout(TIMEOUT_S)
         try:
             connection.connect(path)
         except OSError as error:
@@ -47,7 +47,7 @@ class Subscription:
     def read(self, final: bool = False) -> list[AnyRecord]:
         """Waits for the holder to pass the present, since our own frame will vouch for all before it."""
         records: list[AnyRecord] = []
-        t_ns, deadline = self._clock.now_ns(), time.monotonic() + PATIENCE_S
+        t_ns, deadline = self._clock.now_ns(), time.monotonic() + TIMEOUT_S
         try:
             while self._vouched_ns < t_ns:
                 for frame in self._receive(deadline):
@@ -67,7 +67,7 @@ class Subscription:
             if data := self._connection.recv(1 << 20):
                 return self._decoder.feed(data)
         except TimeoutError as error:
-            raise _lost(f"did not answer within {PATIENCE_S:g} s") from error
+            raise _lost(f"did not answer within {TIMEOUT_S:g} s") from error
         except StreamError as error:
             raise _lost(f"sent what this version cannot read ({error})") from error
         except OSError:

@@ -111,9 +111,8 @@ class Tracer:
         if traced is Seat.UNKNOWN:
             yield from self._translator.seat(resident, gpu_ns)
         elif resident not in (traced, Seat.UNKNOWN) and traced != KERNEL_PID:
-            yield from self._restart(
-                f"it has {_who(traced)} on the engine, and the driver has {_who(resident)}"
-            )
+            detail = f"it has {_who(traced)} on the engine, and the driver has {_who(resident)}"
+            yield from self._restart(detail)
 
     def _sample_resident(self) -> Iterator[LoadSamples]:
         """The only sign that a context which is never switched out does any work."""

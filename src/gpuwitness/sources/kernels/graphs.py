@@ -31,9 +31,8 @@ class GraphLaunches:
     def add(self, gpu: str, spans: Iterable[Span]) -> None:
         for span in spans:
             if known := self._open.get((gpu, span.launch)):
-                span = known._replace(
-                    start_ns=min(known.start_ns, span.start_ns), end_ns=max(known.end_ns, span.end_ns)
-                )
+                start_ns, end_ns = min(known.start_ns, span.start_ns), max(known.end_ns, span.end_ns)
+                span = known._replace(start_ns=start_ns, end_ns=end_ns)
             self._open[gpu, span.launch] = span
 
     def take(self, horizon_ns: int) -> Iterator[Activities]:
@@ -43,7 +42,6 @@ class GraphLaunches:
             if start_ns < horizon_ns - _LAUNCHING_NS:
                 del self._open[key]
                 name = f"graph {graph}"
-                whole[key[0]].append(
-                    Activity(Operation.GRAPH_SPAN, start_ns, end_ns - start_ns, name, stream)
-                )
+                launch = Activity(Operation.GRAPH_SPAN, start_ns, end_ns - start_ns, name, stream)
+                whole[key[0]].append(launch)
         return (Activities.pack(gpu, self._pid, rows) for gpu, rows in whole.items())

@@ -39,12 +39,8 @@ def plan(environment: Mapping[bytes, bytes], job_uid: int) -> Injection:
             "GPUWITNESS_KERNELS_FOLDERS": ":".join(dict.fromkeys(_cupti_folders(environment))),
         }
         environment = {**environment, **{name.encode(): os.fsencode(value) for name, value in more.items()}}
-    arguments = {
-        "address": address,
-        "uid": job_uid,
-        "refusal": refusal,
-        "only_gpu": UUID if is_jetson else None,
-    }
+    only_gpu = UUID if is_jetson else None
+    arguments = {"address": address, "uid": job_uid, "refusal": refusal, "only_gpu": only_gpu}
     source = SourceSpec("kernels", "gpuwitness.sources.kernels.source:KernelSource", arguments)
     return Injection(source, environment)
 

@@ -64,11 +64,8 @@ class PcieCounters:
         self._counts: LinkCounts = nvml.link_counts(index)
 
     def read(self, final: bool) -> Iterator[DeviceCounters]:
-        before_ns, counts, after_ns = (
-            self._clock.now_ns(),
-            self._nvml.link_counts(self._index),
-            self._clock.now_ns(),
-        )
+        before_ns, counts = self._clock.now_ns(), self._nvml.link_counts(self._index)
+        after_ns = self._clock.now_ns()
         earlier, self._counts = self._counts, counts
         start_ns, self._after_ns = self._after_ns, after_ns
         longest_ns, self._before_ns = after_ns - self._before_ns, before_ns

@@ -65,9 +65,8 @@ class Ring:
         client.control(self._buffer, _ENABLE, struct.pack("<?3xI", True, _KEEP_OLDEST))
         try:
             # Tried once only: a failed bind can stop the driver's own draining for every reader.
-            client.control(
-                subdevice, layout.bind, layout.binding.pack(self._buffer, self._size, _STARTS_AND_ENDS, True)
-            )
+            binding = layout.binding.pack(self._buffer, self._size, _STARTS_AND_ENDS, True)
+            client.control(subdevice, layout.bind, binding)
         except RmError as error:
             raise BindRefused(error) from error
 

@@ -73,9 +73,8 @@ class Client:
         return self.alloc(device, _CLASS_SUBDEVICE, bytes(4))
 
     def uuid(self, subdevice: int) -> str:
-        return (
-            self.control(subdevice, _GET_UUID, bytes(268))[12:].partition(b"\0")[0].decode("ascii", "replace")
-        )
+        answer = self.control(subdevice, _GET_UUID, bytes(268))
+        return answer[12:].partition(b"\0")[0].decode("ascii", "replace")
 
     def architecture(self, subdevice: int) -> int:
         return int.from_bytes(self.control(subdevice, _GET_ARCHITECTURE, bytes(16))[:4], "little")

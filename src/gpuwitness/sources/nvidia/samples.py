@@ -36,9 +36,8 @@ class Sampler:
             self._device_ns, self._has_previous = end_ns, True
         processes = []
         try:
-            for wall_us, pid, percent in self._since(
-                self._nvml.process_samples, self._process_ns + offset_ns
-            ):
+            samples = self._since(self._nvml.process_samples, self._process_ns + offset_ns)
+            for wall_us, pid, percent in samples:
                 self._process_ns = wall_us * US - offset_ns
                 processes.append((self._process_ns, pid, float(percent)))
         except NvmlError:

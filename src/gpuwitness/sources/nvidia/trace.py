@@ -20,7 +20,7 @@ _TAGS = {ring.TAG_START: Tag.START, ring.TAG_END: Tag.END}
 _NO_PROCESS = {HIDDEN_PID, KERNEL_PID}
 _HOPPER, _ADA = 0x180, 0x190
 _MAX_REMEMBERED_CONTEXTS = 10_000
-_CLOCK_READINGS = 3
+_READINGS = 3
 
 
 @dataclass
@@ -80,9 +80,7 @@ class TraceSource:
         # A container sees every card and may open only its own. A card that would not even give its UUID is
         # refused as "every GPU", so that goes first, or it would withdraw the coverage of the others.
         records = [record for card in cards for record in self._open_card(self._client, card, driver)]
-        yield from sorted(
-            records, key=lambda record: not (isinstance(record, Unavailable) and not record.gpu)
-        )
+        yield from sorted(records, key=lambda each: not (isinstance(each, Unavailable) and not each.gpu))
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
         for gpu in list(self._gpus):
@@ -132,17 +130,14 @@ class TraceSource:
         """The narrowest of a few readings: the first after a pause takes ten times as long as the next."""
         client, now_ns = self._client, self._clock.now_ns
         assert client
-        pairs = (
-            ClockPair(uuid, now_ns(), client.gpu_time_ns(subdevice), now_ns()) for _ in range(_CLOCK_READINGS)
-        )
+        pairs = (ClockPair(uuid, now_ns(), client.gpu_time_ns(subdevice), now_ns()) for _ in range(_READINGS))
         return min(pairs, key=lambda pair: pair.after_ns - pair.before_ns)
 
     def _drain(self, gpu: _TracedGpu) -> Iterator[AnyRecord]:
         drain = gpu.ring.take()
         if drain.records:
-            tags, numbers, contexts, pids, instances, times = zip(
-                *ring.RECORD.iter_unpack(drain.records), strict=True
-            )
+            rows = ring.RECORD.iter_unpack(drain.records)
+            tags, numbers, contexts, pids, instances, times = zip(*rows, strict=True)
             if set(instances) != {ring.NO_MIG}:
                 yield self._give_up(gpu, refusals.mig(gpu.uuid))
                 return

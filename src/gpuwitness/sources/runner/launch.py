@@ -58,11 +58,8 @@ class Launched:
 
 def _spawn(spec: SourceSpec, stdin: int, stdout: int, stderr: int) -> subprocess.Popen[bytes]:
     """It finds its modules where we do, whatever Python settings have been made for a job."""
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("PYTHON") or name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
-    }
+    kept = "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"
+    environment = {k: v for k, v in os.environ.items() if k in kept or not k.startswith("PYTHON")}
     return subprocess.Popen(
         [sys.executable, "-S", "-m", "gpuwitness.sources.runner.worker", msgspec.json.encode(spec)],
         stdin=stdin,

@@ -69,9 +69,8 @@ class Observer:
     def begin(self) -> None:
         """Returns when every source is observing or has failed."""
         host = describe_host(Procfs())
-        self._deliver(
-            self._framer.frame(self._created.t_ns, [host, self._created, *selftest_store.load(host)])
-        )
+        records: list[AnyRecord] = [host, self._created, *selftest_store.load(host)]
+        self._deliver(self._framer.frame(self._created.t_ns, records))
         while not all(child.is_ready for child in self._children):
             self.pump()
 

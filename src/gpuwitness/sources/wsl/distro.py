@@ -26,46 +26,47 @@ class DistroSource:
         self._files, self._clock = files or Files(), clock or Clock()
         self._procfs = Procfs(self._files, self._clock)
         self._identities = Identities(self._procfs, self._clock, DEVICE)
-        self._elders: set[int] = set()
+        self._preexisting: set[int] = set()
         self._old, self._young = OpenDeviceTracker(), OpenDeviceTracker(self._clock.now_ns())
         self._inherited = InheritedFds(self._procfs, self._files)
         self._swept_ns = self._polled_ns = 0
 
     def open(self) -> Iterator[AnyRecord]:
-        self._elders, self._polled_ns = set(self._procfs.pids()), self._clock.now_ns()
+        self._preexisting, self._polled_ns = set(self._procfs.pids()), self._clock.now_ns()
         return self.poll(final=True)
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
         t_ns, pids = self._clock.now_ns(), set(self._procfs.pids())
         if t_ns - self._polled_ns > _LATE_NS + self.period_ns:
             yield Gap(None, "evidence_missing", self._polled_ns, t_ns, "distro")
-        sweep = final or t_ns - self._swept_ns >= SECOND or not self._elders <= pids
-        self._elders &= pids
+        sweep = final or t_ns - self._swept_ns >= SECOND or not self._preexisting <= pids
+        self._preexisting &= pids
         self._polled_ns = t_ns
-        young = self._inherited.with_forebears(self._glimpse(self._young, pids - self._elders, sweep))
+        young = self._inherited.with_ancestors(self._openers(self._young, pids - self._preexisting, sweep))
         yield from self._report(self._young, t_ns, young)
         if sweep:
             self._swept_ns = self._clock.now_ns()
-            yield from self._report(self._old, self._swept_ns, self._glimpse(self._old, self._elders, sweep))
+            old = self._openers(self._old, self._preexisting, sweep)
+            yield from self._report(self._old, self._swept_ns, old)
         yield from self._identities.recheck(final)
 
     def close(self) -> None:
         """Nothing is held open."""
 
-    def _glimpse(self, lookout: OpenDeviceTracker, pids: set[int], sweep: bool) -> dict[Hashable, Opener]:
+    def _openers(self, tracker: OpenDeviceTracker, pids: set[int], sweep: bool) -> dict[Hashable, Opener]:
         seen = dict[Hashable, Opener]()
         for pid in sorted(pids):
             holds = self._procfs.has_open(pid, DEVICE)
             if (holds or (holds is None and self._is_running(pid))) and (stat := self._procfs.stat(pid)):
                 key = pid, stat.start_ticks
-                threads = self._thread_names(pid) if sweep or (key, holds) not in lookout else set()
+                threads = self._thread_names(pid) if sweep or (key, holds) not in tracker else set()
                 seen[key, holds] = Opener(pid, frozenset({stat.name, *threads}), bool(holds), key)
         return seen
 
     def _report(
-        self, lookout: OpenDeviceTracker, before_ns: int, seen: dict[Hashable, Opener]
+        self, tracker: OpenDeviceTracker, before_ns: int, seen: dict[Hashable, Opener]
     ) -> Iterator[AnyRecord]:
-        open_devices = list(lookout.look(before_ns, self._clock.now_ns(), seen))
+        open_devices = list(tracker.look(before_ns, self._clock.now_ns(), seen))
         yield from self._identities.describe(each.pid for each in open_devices if each.gone_ns is None)
         yield from open_devices
 
@@ -82,7 +83,6 @@ class DistroSource:
         with suppress(OSError):
             for thread in self._files.listdir(folder):
                 with suppress(OSError):
-                    names.add(
-                        self._files.read(f"{folder}/{thread}/comm").decode(errors="replace").rstrip("\n")
-                    )
+                    name = self._files.read(f"{folder}/{thread}/comm")
+                    names.add(name.decode(errors="replace").rstrip("\n"))
         return names

@@ -11,7 +11,7 @@ from gpuwitness.units import MS, SECOND
 
 _ID = re.compile(r"^[0-9a-f]{64}", re.M)
 _ROW = re.compile(r"^\s*(\d+)\s+(\S.*?)\s*$", re.M)
-_PATIENCE_NS = SECOND
+_TIMEOUT_NS = SECOND
 
 
 class DockerSource:
@@ -25,7 +25,7 @@ class DockerSource:
     ) -> None:
         self.period_ns = period_ns
         self._interop, self._clock = interop or Interop(), clock or Clock()
-        self._lookouts: dict[str, OpenDeviceTracker] = {}
+        self._trackers: dict[str, OpenDeviceTracker] = {}
         """The one that has waited longest for a look comes first."""
         self._listed_ns: int | None = None
 
@@ -35,19 +35,19 @@ class DockerSource:
         )
         t_ns = self._clock.now_ns()
         if "Docker Desktop" in (system or "") and (running := self._running()) is not None:
-            self._lookouts, self._listed_ns = {container: OpenDeviceTracker() for container in running}, t_ns
+            self._trackers, self._listed_ns = {container: OpenDeviceTracker() for container in running}, t_ns
         return iter(())
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
         t_ns = self._clock.now_ns()
         if self._listed_ns is None or (running := self._running()) is None:
             return
-        lookouts = self._lookouts
-        for container in [container for container in lookouts if container not in running]:
-            yield from lookouts.pop(container).look(t_ns, self._clock.now_ns(), {})
+        trackers = self._trackers
+        for container in [container for container in trackers if container not in running]:
+            yield from trackers.pop(container).look(t_ns, self._clock.now_ns(), {})
         for container in self._due(running, final):
-            lookouts[container] = lookouts.pop(container, OpenDeviceTracker(self._listed_ns))
-            yield from self._top(container, lookouts[container])
+            trackers[container] = trackers.pop(container, OpenDeviceTracker(self._listed_ns))
+            yield from self._top(container, trackers[container])
         self._listed_ns = t_ns
 
     def close(self) -> None:
@@ -55,20 +55,18 @@ class DockerSource:
 
     def _due(self, running: list[str], final: bool) -> list[str]:
         """At the end, all that matters is whether a process of the job has gone."""
-        busy = [container for container, lookout in self._lookouts.items() if lookout.has_newcomers]
-        quiet = [container for container in self._lookouts if container not in busy]
-        new = [container for container in running if container not in self._lookouts]
+        busy = [container for container, tracker in self._trackers.items() if tracker.has_newcomers]
+        quiet = [container for container in self._trackers if container not in busy]
+        new = [container for container in running if container not in self._trackers]
         return busy if final else [*new, *busy, *quiet[:1]]
 
     def _running(self) -> list[str] | None:
-        ids = self._interop.ask("docker", "ps", "--quiet", "--no-trunc", timeout_ns=_PATIENCE_NS)
+        ids = self._interop.ask("docker", "ps", "--quiet", "--no-trunc", timeout_ns=_TIMEOUT_NS)
         return None if ids is None else _ID.findall(ids)
 
-    def _top(self, container: str, lookout: OpenDeviceTracker) -> Iterator[AnyRecord]:
+    def _top(self, container: str, tracker: OpenDeviceTracker) -> Iterator[AnyRecord]:
         before_ns = self._clock.now_ns()
-        if table := self._interop.ask("docker", "top", container, "-eo", "pid,comm", timeout_ns=_PATIENCE_NS):
-            seen = {
-                pid: Opener(int(pid), frozenset({name}), container=container)
-                for pid, name in _ROW.findall(table)
-            }
-            yield from lookout.look(before_ns, self._clock.now_ns(), seen)
+        if table := self._interop.ask("docker", "top", container, "-eo", "pid,comm", timeout_ns=_TIMEOUT_NS):
+            rows = _ROW.findall(table)
+            seen = {pid: Opener(int(pid), frozenset({name}), container=container) for pid, name in rows}
+            yield from tracker.look(before_ns, self._clock.now_ns(), seen)

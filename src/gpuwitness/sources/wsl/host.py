@@ -106,9 +106,8 @@ class HostSource:
             end_ns = max(self._clock.now_ns(), self._counted_ns)
             yield from self._tracer.settle(end_ns)
             if not self._tracer.has_seen(token):
-                yield Gap(
-                    None, "trace_stalled", 0, end_ns, "it does not show the probe that we made at the end"
-                )
+                detail = "it does not show the probe that we made at the end"
+                yield Gap(None, "trace_stalled", 0, end_ns, detail)
 
     def _salvage(self) -> Iterator[AnyRecord]:
         """The events that were held back can still prove contention."""

@@ -78,9 +78,8 @@ class Interop:
         options = "-NoProfile", "-NonInteractive", "-InputFormat", "None", "-Command"
         running = Program([self.find("powershell.exe"), *options, script])
         source = "\n".join(map(self.source, files))
-        running.send(
-            json.dumps({"source": source, "program": f"GpuWitness.{program}", "arguments": arguments})
-        )
+        request = {"source": source, "program": f"GpuWitness.{program}", "arguments": arguments}
+        running.send(json.dumps(request))
         return running
 
     def source(self, name: str) -> str:

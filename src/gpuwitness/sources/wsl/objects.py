@@ -83,11 +83,8 @@ class Objects:
             owner.vm, owner.guest_pid = numbers["DxgVirtualMachine"], numbers["ProcessIdInVm"]
             owner.name = fields.text or None
         known = self._owners.get(numbers["DxgProcess"])
-        if (
-            known
-            and known.windows_pid == owner.windows_pid
-            and (not is_guest or (known.vm, known.guest_pid) == (owner.vm, owner.guest_pid))
-        ):
+        is_same = known and (not is_guest or (known.vm, known.guest_pid) == (owner.vm, owner.guest_pid))
+        if known and is_same and known.windows_pid == owner.windows_pid:
             return None
         self._owners[numbers["DxgProcess"]] = owner
         return owner

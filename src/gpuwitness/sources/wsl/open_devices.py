@@ -42,29 +42,21 @@ class OpenDeviceTracker:
         """What has changed. The look itself took from `before_ns` to `after_ns`."""
         for key in [key for key in self._open if key not in seen]:
             yield replace(self._open.pop(key), last_ns=self._looked_ns, gone_ns=after_ns)
-        for key, glimpse in seen.items():
+        for key, opener in seen.items():
             known = self._open.get(key)
-            if known and glimpse.names.issubset(known.names):
+            if known and opener.names.issubset(known.names):
                 continue
-            open_device = known or OpenDevice(
-                glimpse.pid,
-                (),
-                self._looked_ns,
-                after_ns,
-                glimpse.holds_device,
-                glimpse.process,
-                glimpse.container,
-            )
-            self._open[key] = replace(
-                open_device, names=tuple(sorted(glimpse.names.union(open_device.names)))
-            )
+            found = self._looked_ns, after_ns, opener.holds_device
+            open_device = known or OpenDevice(opener.pid, (), *found, opener.process, opener.container)
+            names = tuple(sorted(opener.names.union(open_device.names)))
+            self._open[key] = replace(open_device, names=names)
             yield self._open[key]
         self._looked_ns = before_ns
 
 
 _FORKED_WITHOUT_EXEC = 0x40
 
-_Glimpses = dict[Hashable, Opener]
+_Openers = dict[Hashable, Opener]
 
 
 class InheritedFds:
@@ -72,27 +64,27 @@ class InheritedFds:
 
     def __init__(self, procfs: Procfs, files: Files) -> None:
         self._procfs, self._files = procfs, files
-        self._holders: _Glimpses = {}
-        self._forebears: dict[Hashable, _Glimpses] = {}
+        self._holders: _Openers = {}
+        self._ancestors: dict[Hashable, _Openers] = {}
         """For each of those, whose descriptors it has inherited."""
 
-    def with_forebears(self, seen: _Glimpses) -> _Glimpses:
+    def with_ancestors(self, seen: _Openers) -> _Openers:
         """Takes each look in turn, and adds the processes that live on in a child."""
-        holders = {key: glimpse for key, glimpse in seen.items() if glimpse.holds_device}
-        self._forebears = {
-            key: self._forebears[key] if key in self._holders else self._find(glimpse, holders)
-            for key, glimpse in holders.items()
+        holders = {key: opener for key, opener in seen.items() if opener.holds_device}
+        self._ancestors = {
+            key: self._ancestors[key] if key in self._holders else self._find(opener, holders)
+            for key, opener in holders.items()
         }
         self._holders = holders
-        return {key: each for line in self._forebears.values() for key, each in line.items()} | seen
+        return {key: each for line in self._ancestors.values() for key, each in line.items()} | seen
 
-    def _find(self, child: Opener, holders: _Glimpses) -> _Glimpses:
+    def _find(self, child: Opener, holders: _Openers) -> _Openers:
         """A daemon's parent is gone before we look, and is known only by having had the same name."""
-        found: _Glimpses = {}
+        found: _Openers = {}
         if self._holders and self._is_fork(child.pid) and (stat := self._procfs.stat(child.pid)):
             for key, earlier in self._holders.items():
                 if earlier.pid == stat.parent or (key not in holders and stat.name in earlier.names):
-                    found |= self._forebears[key] | {key: earlier}
+                    found |= self._ancestors[key] | {key: earlier}
         return found
 
     def _is_fork(self, pid: int) -> bool:

@@ -67,11 +67,11 @@ class CaptureWriter:
         self._pending += encode(frame)
         self._checkpoint.feed(frame)
         if self._end_ns - max(self._start_ns, self._tried_ns) >= self._commit_every_ns:
-            self._commit(patient=len(self._pending) > _MAX_PENDING_BYTES)
+            self._commit(wait=len(self._pending) > _MAX_PENDING_BYTES)
 
     def close(self) -> None:
         if self._pending and not self.error:
-            self._commit(patient=True)
+            self._commit(wait=True)
         self.discard()
         if self.error:
             raise self.error
@@ -83,12 +83,12 @@ class CaptureWriter:
             self._db.close()
         self._output.close()
 
-    def _commit(self, patient: bool) -> None:
-        """A reader may hold the lock. Unless `patient`, the frames then wait for the next commit."""
+    def _commit(self, wait: bool) -> None:
+        """A reader may hold the lock. Unless `wait`, the frames then wait for the next commit."""
         self._tried_ns = self._end_ns
         try:
             db = self._db = self._db or _connect(self._draft)
-            db.execute(f"PRAGMA busy_timeout = {5000 if patient else 10}")
+            db.execute(f"PRAGMA busy_timeout = {5000 if wait else 10}")
             with db:
                 db.execute("BEGIN EXCLUSIVE")  # first, or each try would compress all that is pending
                 chunk = (self._chunks, self._start_ns, self._end_ns, zlib.compress(self._pending))
@@ -100,7 +100,7 @@ class CaptureWriter:
         except GpuwitnessError as error:
             self.error = CaptureError(str(error))
         except (OSError, sqlite3.Error) as error:
-            if patient or "locked" not in str(error):
+            if wait or "locked" not in str(error):
                 self.error = self._failure(error)
         else:
             self._chunks += 1

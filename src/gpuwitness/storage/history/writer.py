@@ -49,9 +49,8 @@ class HistoryWriter:
 
     def feed(self, frame: Frame) -> None:
         """A history judges nobody, so the job of a replayed capture is left out."""
-        frame = replace(
-            frame, records=[r for r in frame.records if not isinstance(r, Job | JobScope | JobEnd)]
-        )
+        records = [each for each in frame.records if not isinstance(each, Job | JobScope | JobEnd)]
+        frame = replace(frame, records=records)
         for record in frame.records:
             if isinstance(record, HostClock):
                 self._to_unix_ns = record.wall_ns - record.t_ns

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from gpuwitness.evidence.activity import UNKNOWN_SIZE, Operation
+from gpuwitness.evidence.activity import DIRECTIONS, UNKNOWN_SIZE, Operation
 from gpuwitness.intervals import Ints
 from gpuwitness.storage.input_files import Unreadable
 from gpuwitness.storage.profile import CHUNK_ROWS
@@ -32,13 +32,7 @@ _KERNEL_LAUNCH = re.compile(rb"Launch(?!HostFunc)")
 _LONGEST_START_NS = 60 * SECOND
 """A trace whose times count from its own start has its second event within this."""
 _OPERATORS = {"cpu_op", "Operator", "user_annotation", "python_function"}
-_DIRECTIONS = {
-    "HtoD": Operation.COPY_HTOD,
-    "DtoH": Operation.COPY_DTOH,
-    "DtoD": Operation.COPY_DTOD,
-    "HtoH": Operation.COPY_HTOH,
-    "PtoP": Operation.COPY_PTOP,
-}
+_DIRECTIONS = {name: operation for operation, name in DIRECTIONS.items()}
 
 
 class Event(msgspec.Struct, gc=False):
@@ -90,9 +84,8 @@ class Sieve:
         try:
             # Not every trace has an event for its whole length, and to decode each time would be slow.
             for ordered in (events, reversed(events)):
-                for event in islice(
-                    (each for each in ordered if each.cat in _OPERATORS and each.ph == "X"), 1
-                ):
+                operators = (each for each in ordered if each.cat in _OPERATORS and each.ph == "X")
+                for event in islice(operators, 1):
                     self.bounds_ns.append(_nanoseconds(event.ts))
             for event in events:
                 if event.ph == "X":
@@ -100,9 +93,8 @@ class Sieve:
                 elif event.ph == "M" and bytes(event.name) == b'"process_name"':
                     self._process_names[bytes(event.pid)] = _lenient(event.args, _Arguments).name
         except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
-            raise Unreadable(
-                f"is damaged: a {event.cat or 'metadata'} event cannot be read ({error})"
-            ) from error
+            kind = event.cat or "metadata"
+            raise Unreadable(f"is damaged: a {kind} event cannot be read ({error})") from error
         if len(self._cells) >= CHUNK_ROWS * _COLUMNS:
             self._flush()
 
@@ -128,11 +120,8 @@ class Sieve:
     def process(self) -> tuple[int | None, str | None]:
         """Whose trace it is. On GPU events `pid` is the device, so the host's events have to tell."""
         pids = self.launchers or self.operators
-        if (
-            len(pids) != 1
-            or not (digits := min(pids).strip(b'"').removesuffix(b".0")).isdigit()
-            or len(digits) > 10
-        ):
+        digits = min(pids).strip(b'"').removesuffix(b".0") if len(pids) == 1 else b""
+        if not digits.isdigit() or len(digits) > 10:
             return None, None
         name = self._process_names.get(min(pids))
         return int(digits), name if isinstance(name, str) else None
@@ -160,17 +149,11 @@ class Sieve:
     def _add_work(self, event: Event, operation: Operation) -> None:
         arguments = _arguments(event.args) or _NO_ARGUMENTS
         name, direction = self._known.get(bytes(event.name)) or self._learn(event.name)
-        self._cells.extend(
-            (
-                _nanoseconds(event.ts),
-                _nanoseconds(event.dur),
-                int(_decimal(event.pid)) if arguments.device is None else arguments.device,
-                direction if operation is Operation.COPY else operation,
-                name,
-                arguments.stream or 0,
-                UNKNOWN_SIZE if arguments.bytes is None else arguments.bytes,
-            )
-        )
+        device = int(_decimal(event.pid)) if arguments.device is None else arguments.device
+        operation = direction if operation is Operation.COPY else operation
+        size = UNKNOWN_SIZE if arguments.bytes is None else arguments.bytes
+        times = _nanoseconds(event.ts), _nanoseconds(event.dur)
+        self._cells.extend((*times, device, operation, name, arguments.stream or 0, size))
 
     def _learn(self, raw: msgspec.Raw) -> tuple[int, Operation]:
         """A copy's direction is only in its name. An A there is a CUDA array, which is on the device."""

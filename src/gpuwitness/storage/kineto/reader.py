@@ -81,13 +81,8 @@ def read(read_bytes: Callable[[int], bytes], on_batch: Callable[[], None]) -> Re
         "several_processes": len(sieve.launchers or sieve.operators) > 1 and bool(chunks),
     }
     rank = header.distributed_info.rank if header.distributed_info else None
-    return Recording(
-        Origin("kineto", rank, tuple(caveat for caveat, applies in caveats.items() if applies)),
-        epoch_ns,
-        sieve.bounds_ns,
-        preamble,
-        chunks,
-    )
+    origin = Origin("kineto", rank, tuple(caveat for caveat, applies in caveats.items() if applies))
+    return Recording(origin, epoch_ns, sieve.bounds_ns, preamble, chunks)
 
 
 def _gpus(header: _Header, sieve: Sieve) -> Iterator[Gpu]:

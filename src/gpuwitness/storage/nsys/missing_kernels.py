@@ -40,6 +40,5 @@ def cause_and_remedy(export: Export) -> tuple[str, str]:
 
 
 def _is_wsl2(export: Export) -> bool:
-    return any(
-        "microsoft" in each.lower() for each in export.settings("TARGET_INFO_SYSTEM_ENV", "KernelVersion")
-    )
+    kernels = export.settings("TARGET_INFO_SYSTEM_ENV", "KernelVersion")
+    return any("microsoft" in each.lower() for each in kernels)

@@ -30,9 +30,8 @@ class Trace:
         gpu, sequence = export.column(_TABLE, "gpuId"), export.column(_TABLE, "seqNo")
         self._columns = ["timestamp", "rowid", f"ifnull({gpu}, 0)", "tag", PID, "contextId"]
         self._columns.append(f"ifnull({sequence}, {_NO_SEQUENCE})")
-        self.gpu_ids = [
-            int(n) for (n,) in export.select(_TABLE, f"DISTINCT CAST({self._columns[_GPU]} AS INT)")
-        ]
+        rows = export.select(_TABLE, f"DISTINCT CAST({self._columns[_GPU]} AS INT)")
+        self.gpu_ids = [int(number) for (number,) in rows]
         self.chunks = export.chunks(_TABLE, self._columns, self._convert, end="timestamp")
         for gpu_id in self.gpu_ids:
             for row in self._loose_ends(gpu_id):
@@ -65,9 +64,8 @@ class Trace:
 
     def _kernel_times(self, time: str, pid: int, gpu_id: int) -> Iterator[int]:
         for table in (KERNELS, GRAPHS):
-            for owner, t_ns in self._export.integers(
-                table, [owner_sql(), time], f"WHERE {PID} = {pid} GROUP BY 1"
-            ):
+            rows = self._export.integers(table, [owner_sql(), time], f"WHERE {PID} = {pid} GROUP BY 1")
+            for owner, t_ns in rows:
                 if self._targets.owner(owner)[1] == self._targets.by_id(gpu_id):
                     yield t_ns
 

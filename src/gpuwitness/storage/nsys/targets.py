@@ -72,9 +72,8 @@ class Targets:
 def _devices(export: Export) -> dict[int, Device]:
     wanted = ("id", "name", "uuid", "totalMemory", "cuDevice")
     devices = {}
-    for gpu_id, name, uuid, memory, number in export.select(
-        _GPUS, ", ".join(export.column(_GPUS, column) for column in wanted)
-    ):
+    columns = ", ".join(export.column(_GPUS, column) for column in wanted)
+    for gpu_id, name, uuid, memory, number in export.select(_GPUS, columns):
         if isinstance(gpu_id, int):
             digits = (_text(uuid) or "").removeprefix("GPU-")
             gpu = Gpu(f"GPU-{digits}" if digits.strip("0-") else stand_in_uuid(gpu_id), _text(name), gpu_id)
@@ -84,11 +83,8 @@ def _devices(export: Export) -> dict[int, Device]:
 
 def _process_names(export: Export) -> dict[int, str]:
     """Without a list of processes, a main thread's name will do. A directory may give away a user's name."""
-    threads = export.select(
-        "ThreadNames",
-        "globalTid & 0xFFFFFF, nameId",
-        "WHERE globalTid & 0xFFFFFF = globalTid >> 24 & 0xFFFFFF",
-    )
+    is_main = "globalTid & 0xFFFFFF = globalTid >> 24 & 0xFFFFFF"
+    threads = export.select("ThreadNames", "globalTid & 0xFFFFFF, nameId", f"WHERE {is_main}")
     names = {pid: export.string(name) for pid, name in threads if isinstance(name, int)}
     names.update((pid, name) for pid, name in export.select("PROCESSES", "pid, name") if _text(name))
     return {pid: PureWindowsPath(name).name for pid, name in names.items() if name}

@@ -38,10 +38,8 @@ def chunks(export: Export, targets: Targets) -> list[Chunk]:
 
     def read(table: str, operation: str, name: str = "NULL", where: str = "1") -> list[Chunk]:
         columns = ["start", "end - start", owner_sql(), operation, f"ifnull({name}, {_NO_NAME})"]
-        columns += (
-            export.column(table, "streamId"),
-            f"ifnull({export.column(table, 'bytes')}, {UNKNOWN_SIZE})",
-        )
+        size = f"ifnull({export.column(table, 'bytes')}, {UNKNOWN_SIZE})"
+        columns += export.column(table, "streamId"), size
         return export.chunks(table, columns, convert, where=where)
 
     cases = " ".join(f"WHEN copyKind IN ({kinds}) THEN {copy:d}" for copy, kinds in _COPY_KINDS.items())

@@ -39,12 +39,8 @@ class Exporter:
         is_replay: bool = False,
         now_ns: Callable[[], int] = time.monotonic_ns,
     ) -> None:
-        self._counters, self._history, self._is_replay, self._now_ns = (
-            AllCounters(detail),
-            history,
-            is_replay,
-            now_ns,
-        )
+        self._counters, self._history = AllCounters(detail), history
+        self._is_replay, self._now_ns = is_replay, now_ns
         self._lock = threading.Lock()
         self._updated_ns = 0
         self._scrapers: dict[str, tuple[int, int]] = {}
@@ -64,16 +60,14 @@ class Exporter:
     def scrape(self, scraper: str | None = None) -> bytes:
         """A `scraper` first gets a new counter as zero, since `increase()` ignores a series' first value."""
         with self._lock:
-            families = list(
-                metrics.of_observer(self._counters, is_fresh := self._is_fresh(), self._is_replay)
-            )
+            is_fresh = self._is_fresh()
+            families = list(metrics.of_observer(self._counters, is_fresh, self._is_replay))
             if is_fresh:
                 families += metrics.of_use(self._counters, self._last_seen_by(scraper))
         if self._history:
             is_up = self._history.error is None
-            families.append(
-                metrics.family("history_up", "Whether the history is being written.", [({}, is_up)])
-            )
+            about = "Whether the history is being written."
+            families.append(metrics.family("history_up", about, [({}, is_up)]))
         return generate_latest(_Page([family for family in families if family.samples]))  # type: ignore[arg-type,unused-ignore]
 
     def complaints(self) -> list[str]:
@@ -88,9 +82,8 @@ class Exporter:
 
     def _is_fresh(self) -> bool:
         """A replay goes at any pace, and its last figures stay."""
-        return self._counters.intervals > 0 and (
-            self._is_replay or self._now_ns() - self._updated_ns < STALE_NS
-        )
+        is_recent = self._is_replay or self._now_ns() - self._updated_ns < STALE_NS
+        return self._counters.intervals > 0 and is_recent
 
     def _last_seen_by(self, scraper: str | None) -> int:
         """One that we do not know may have our counters from before, and would take a zero for a reset."""

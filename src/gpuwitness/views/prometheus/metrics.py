@@ -81,11 +81,7 @@ def _coverage(gpus: Mapping[str, GpuCounters], is_fresh: bool) -> Iterator[Metri
 
 
 def _devices(gpus: Mapping[str, GpuCounters]) -> Iterator[Metric]:
-    sampled = (
-        (gpu, totals)
-        for gpu, totals in gpus.items()
-        if "samples" in totals.covered and totals.latest.busy_ns is not None
-    )
+    sampled = ((gpu, t) for gpu, t in gpus.items() if "samples" in t.covered and t.latest.busy_ns is not None)
     busy = (({"gpu": gpu}, totals.busy_ns / SECOND) for gpu, totals in sampled)
     yield family("gpu_busy_seconds_total", "Time at work or switching, by the driver's samples.", busy)
     traced = ((gpu, totals) for gpu, totals in gpus.items() if "trace" in totals.covered)
@@ -99,10 +95,8 @@ def _devices(gpus: Mapping[str, GpuCounters]) -> Iterator[Metric]:
 def _accounts(
     scope: str, table: SeriesTable, gpus: Mapping[str, GpuCounters], new_after: int
 ) -> Iterator[Metric]:
-    rows = [
-        ({"gpu": gpu, **dict(labels)}, series, gpus[gpu].covered)
-        for (gpu, labels), series in table.open.items()
-    ]
+    all_series = table.open.items()
+    rows = [({"gpu": gpu, **dict(labels)}, each, gpus[gpu].covered) for (gpu, labels), each in all_series]
     for name, figure, meaning in _TIMES:
         needs = {"trace"} if name == "held" else {"trace", "samples"}
         times = (

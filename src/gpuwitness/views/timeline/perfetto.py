@@ -49,9 +49,8 @@ class _Writer:
     def add(self, events: Events) -> None:
         start = events.start_ns.clip(0, FOREVER - 1)
         end = start + events.duration_ns.clip(0, FOREVER - 1)
-        packets = (
-            self._counters(events, start) if events.kind in COUNTERS else self._slices(events, start, end)
-        )
+        is_counter = events.kind in COUNTERS
+        packets = self._counters(events, start) if is_counter else self._slices(events, start, end)
         # Building them writes the tracks and names that they refer to, which must come first.
         self._file.write(b"".join(list(packets)))
 
@@ -60,10 +59,8 @@ class _Writer:
         column = list(events.fields).index("value")
         for time, row in zip(_varints(start), events.rows(), strict=True):
             if (value := row[column]) is not None:
-                yield (
-                    _packet_head(type=_Event.TYPE_COUNTER, track_uuid=track, double_counter_value=value)
-                    + time
-                )
+                head = _packet_head(type=_Event.TYPE_COUNTER, track_uuid=track, double_counter_value=value)
+                yield head + time
 
     def _slices(self, events: Events, start: Ints, end: Ints) -> Iterator[bytes]:
         lane, keys, is_instant = events.lane, tuple(events.fields), events.kind in INSTANTS
@@ -72,9 +69,8 @@ class _Writer:
         levels = [0] * len(events) if is_instant else self._stacks[lane].levels(start, end)
         tracks = {level: self._track(lane.path, lane.rank, level) for level in sorted(set(levels))}
         ends = {level: _packet_head(type=_Event.TYPE_SLICE_END, track_uuid=n) for level, n in tracks.items()}
-        for row, level, since, until in zip(
-            order.tolist(), levels, _varints(start), _varints(end), strict=True
-        ):
+        columns = order.tolist(), levels, _varints(start), _varints(end)
+        for row, level, since, until in zip(*columns, strict=True):
             head = self._head(tracks[level], events.kind, keys, rows[row])
             yield head + since if is_instant else head + since + ends[level] + until
 

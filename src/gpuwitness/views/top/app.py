@@ -55,9 +55,8 @@ class Canvas(Widget):
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def render_line(self, y: int) -> Strip:
-        return Strip(self._lines[y] if y < len(self._lines) else []).adjust_cell_length(
-            self.size.width, PLAIN
-        )
+        line = Strip(self._lines[y] if y < len(self._lines) else [])
+        return line.adjust_cell_length(self.size.width, PLAIN)
 
     def on_resize(self, _: events.Resize) -> None:
         self.post_message(self.Resized())
@@ -135,9 +134,8 @@ class Top(App[None]):
         self.set_interval(_CHECK_S, self._check_age)
         self.app_resume_signal.subscribe(self, lambda _: self._canvas.refresh())
         if not self.is_headless:  # or `kill` would leave the terminal unusable
-            asyncio.get_running_loop().add_signal_handler(
-                signal.SIGTERM, self.exit, None, 128 + signal.SIGTERM
-            )
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGTERM, self.exit, None, 128 + signal.SIGTERM)
 
     def on_unmount(self) -> None:
         self._stopping.set()

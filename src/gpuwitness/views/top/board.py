@@ -37,11 +37,10 @@ class Board:
 
     def add(self, snapshot: Snapshot) -> Picture:
         present = {gpu.uuid: list(rows_of(gpu)) for gpu in snapshot.gpus}
-        rows: dict[Hashable, Row] = {
-            key: _absent(row)
-            for key, row in self._rows.items()
-            if snapshot.end_ns - row.gpu.end_ns <= LINGER_NS
+        recent = {
+            key: row for key, row in self._rows.items() if snapshot.end_ns - row.gpu.end_ns <= LINGER_NS
         }
+        rows: dict[Hashable, Row] = {key: _absent(row) for key, row in recent.items()}
         self._rows = rows | {row.key: row for some in present.values() for row in some}
         self._inks = {key: ink for key, ink in self._inks.items() if key in self._rows}
         for gpu in snapshot.gpus:

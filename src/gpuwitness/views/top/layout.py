@@ -114,9 +114,8 @@ class Layout:
             return []
         text = "Time that the GPU spent between contexts. It belongs to nobody."
         if process := row.process:
-            text = (
-                row.command if process.command or process.name else f"Not named: {process.unnamed_because}."
-            )
+            is_named = process.command or process.name
+            text = row.command if is_named else f"Not named: {process.unnamed_because}."
             if row.load_percent is None and not row.absence:
                 text = f"Load unknown; it may be in another row. {text}"
         place = f"{self._view.position(self._rows) + 1}/{len(self._rows)}"

@@ -42,10 +42,8 @@ class Look(NamedTuple):
     @classmethod
     def of_terminal(cls, ascii_only: bool = False) -> "Look":
         """Python writes UTF-8 even in the C locale, so the locale is asked as well."""
-        encodings = {
-            name.lower().replace("-", "")
-            for name in (sys.stdout.encoding, locale.nl_langinfo(locale.CODESET))
-        }
+        names = sys.stdout.encoding, locale.nl_langinfo(locale.CODESET)
+        encodings = {name.lower().replace("-", "") for name in names}
         return cls(not os.environ.get("NO_COLOR"), not ascii_only and encodings == {"utf8"})
 
     @property

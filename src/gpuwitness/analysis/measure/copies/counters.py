@@ -92,9 +92,8 @@ class Counters:
                 step_most += min(possible.sum(), most_ns)
         missing = gpm_covered < slots.length - MS
         graphics[missing] = most[missing] = np.nan
-        return SlotCounters(
-            covered >= slots.length - MS, link, graphics, most, np.nan if missing.any() else step_most
-        )
+        is_covered = covered >= slots.length - MS
+        return SlotCounters(is_covered, link, graphics, most, np.nan if missing.any() else step_most)
 
     def forget(self, before_ns: int) -> None:
         for part in (self.link, self.missed, self.quiet):

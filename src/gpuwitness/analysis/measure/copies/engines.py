@@ -41,9 +41,8 @@ class OtherEngines:
 
     def add_work(self, work: EngineWork) -> None:
         for pid, start_ns, end_ns, busy_ns in work.rows:
-            self.work[work.engine, self._process_table.traced(pid, start_ns)].add(
-                Interval(start_ns, end_ns), busy_ns
-            )
+            owner = self._process_table.traced(pid, start_ns)
+            self.work[work.engine, owner].add(Interval(start_ns, end_ns), busy_ns)
         if work.lost:
             self.work[work.engine, UNSEEN].add(Interval(*work.lost), 0)
 
@@ -54,9 +53,7 @@ class OtherEngines:
         if self._idle_since.get(owner) == sleep.start_ns:
             return True
         before = Interval(sleep.start_ns, period.start_ns)
-        quiet = (
-            each for periods in (self.counters.quiet, self._unloaded) for each in periods.touching(before)
-        )
+        quiet = (*self.counters.quiet.touching(before), *self._unloaded.touching(before))
         return any(each.shared_ns(sleep) >= NOTHING_QUEUED_NS for each in quiet)
 
     def separate(
@@ -82,10 +79,8 @@ class OtherEngines:
             listed = {owner: t for owner, t in holders.items() if t.overlaps(*slot)}
             working = self._working(listed, on_engine[index])
             is_in_doubt[index] = has_outsider or any(p in listed and p not in working for p in awake)
-            came_ns = min(
-                (-FOREVER if listed[p].preexisting else listed[p].first_ns for p in working),
-                default=-FOREVER,
-            )
+            arrivals = (-FOREVER if listed[p].preexisting else listed[p].first_ns for p in working)
+            came_ns = min(arrivals, default=-FOREVER)
             shows_copies[index] = is_freeing or full_since_ns[index] < came_ns - LISTED_LATE_NS
         return separate(slots, counters, held, is_in_doubt, shows_copies & (slots.percent > 0)), copier
 
@@ -101,9 +96,7 @@ class OtherEngines:
         """A monitor has no window, and needs only what the next step does."""
         now = Interval(before_ns, before_ns)
         sleeps = {owner: self._sleep.around(owner.process, now) for owner in self._process_list.during(now)}
-        self._idle_since = {
-            p: sleep.start_ns for p, sleep in sleeps.items() if sleep and self.is_idle(p, now)
-        }
+        self._idle_since = {p: s.start_ns for p, s in sleeps.items() if s and self.is_idle(p, now)}
         self.work.clear()
         for part in (self.counters, self.copy_load, self.unknown_load, self._unloaded):
             part.forget(before_ns)

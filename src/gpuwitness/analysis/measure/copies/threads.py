@@ -34,8 +34,7 @@ class Sleep:
     def forget(self, before_ns: int) -> None:
         self._seen_ns = {key: t_ns for key, t_ns in self._seen_ns.items() if t_ns >= before_ns}
         self._asleep &= self._seen_ns.keys()
-        self._periods = defaultdict(
-            IntervalUnion, {k: p for k, p in self._periods.items() if k in self._seen_ns}
-        )
+        kept = {key: periods for key, periods in self._periods.items() if key in self._seen_ns}
+        self._periods = defaultdict(IntervalUnion, kept)
         for periods in self._periods.values():
             periods.forget(before_ns)

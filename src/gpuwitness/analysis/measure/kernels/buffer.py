@@ -9,15 +9,7 @@ from gpuwitness.analysis.measure.kernels.totals import KernelTotals
 from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import Owner, ProcessTable
 from gpuwitness.analysis.measure.totals import Step, Totals
-from gpuwitness.evidence.activity import (
-    Activities,
-    ActivitiesUnavailable,
-    ActivityCoverage,
-    ActivityHorizon,
-    ActivityLoss,
-    ActivityPause,
-    ActivityRecord,
-)
+from gpuwitness.evidence import activity
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.units import FOREVER
 
@@ -30,8 +22,8 @@ class KernelBuffer:
 
     def __init__(self, process_table: ProcessTable) -> None:
         self.gpus: dict[str, dict[Owner, KernelTotals]] = defaultdict(dict)
-        self.losses: list[ActivityLoss] = []
-        self.refusals: list[ActivitiesUnavailable] = []
+        self.losses: list[activity.ActivityLoss] = []
+        self.refusals: list[activity.ActivitiesUnavailable] = []
         self.pauses: dict[int, list[Totals]] = defaultdict(list)
         """For a pid, what the trace shows of each stretch in which its profiler was off."""
         self.counts_loss = True
@@ -41,27 +33,26 @@ class KernelBuffer:
         """For each source that has activities."""
         self._settled_ns: dict[str, int] = {}
 
-    def add(self, record: ActivityRecord, frame: Frame, totals: Totals) -> None:
+    def add(self, record: activity.ActivityRecord, frame: Frame, totals: Totals) -> None:
         self._delivered_ns.setdefault(frame.source, -FOREVER)
         match record:
-            case ActivityCoverage():
+            case activity.ActivityCoverage():
                 self.counts_loss &= record.counts_loss
-            case ActivityLoss():
+            case activity.ActivityLoss():
                 self.losses.append(record)
-            case ActivitiesUnavailable():
+            case activity.ActivitiesUnavailable():
                 self.refusals.append(record)
                 if record.pid in self.pauses:  # up to here --kernels recorded its work, which must count once
                     self.pauses[record.pid] = [
                         Totals(max(pause.from_ns, frame.t_ns), pause.to_ns)
                         for pause in self.pauses[record.pid]
                     ]
-            case ActivityPause():
+            case activity.ActivityPause():
                 period = max(record.start_ns, totals.from_ns), min(record.end_ns, totals.to_ns)
                 self.pauses[record.pid].append(Totals(*period))
-            case Activities():
-                owner = (
-                    NOBODY_NAMED if record.pid is None else self._process_table.listed(record.pid, frame.t_ns)
-                )
+            case activity.Activities():
+                pid = record.pid
+                owner = NOBODY_NAMED if pid is None else self._process_table.listed(pid, frame.t_ns)
                 if owner not in (workloads := self.gpus[record.gpu]):
                     workloads[owner] = KernelTotals(totals.from_ns, totals.to_ns)
                 workloads[owner].add(record)
@@ -79,7 +70,7 @@ class KernelBuffer:
     def settle(self, frame: Frame, devices: Mapping[str, Device]) -> None:
         """After each frame."""
         if frame.source in self._delivered_ns:
-            horizons = (record.t_ns for record in frame.records if isinstance(record, ActivityHorizon))
+            horizons = (each.t_ns for each in frame.records if isinstance(each, activity.ActivityHorizon))
             self._delivered_ns[frame.source] = FOREVER if frame.last else min(horizons, default=frame.t_ns)
         for uuid, device in devices.items() if self._delivered_ns else ():
             until_ns = min(device.settled_ns, *self._delivered_ns.values())
@@ -88,7 +79,7 @@ class KernelBuffer:
 
     def finish(self, devices: Mapping[str, Device]) -> None:
         if any(t_ns < FOREVER for t_ns in self._delivered_ns.values()):
-            self.losses.append(ActivityLoss(None, None, "Their source broke off."))
+            self.losses.append(activity.ActivityLoss(None, None, "Their source broke off."))
         for uuid in self.gpus:
             self._settle(uuid, FOREVER, devices.get(uuid))
 

@@ -24,10 +24,8 @@ def bounds(pieces: Pieces, patterns: StayPatterns, slots: Slots, costs: Costs) -
 
     longest_hand_over_ns = 2 * costs.hand_over_ns
     idle = pieces.by_slot(pieces.held + np.minimum(pieces.gap, longest_hand_over_ns)) - slots.least_busy
-    low = np.maximum(
-        pieces.by_slot_and_owner(least * proved),
-        pieces.by_slot_and_owner(least) - np.maximum(idle, 0)[:, None],
-    )
+    beyond_idle = pieces.by_slot_and_owner(least) - np.maximum(idle, 0)[:, None]
+    low = np.maximum(pieces.by_slot_and_owner(least * proved), beyond_idle)
 
     switching = pieces.held - most + pieces.gap * (pieces.gap < longest_hand_over_ns)
     taken = pieces.by_slot_and_owner(most * proved)

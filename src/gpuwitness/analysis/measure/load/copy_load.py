@@ -55,15 +55,9 @@ def separate(
     is_unbounded = np.where(has_gpm, has_excess, is_in_doubt & (shows_copies | ~counters.is_covered))
     most_copies = np.where(is_unbounded, slots.most_busy, _SLOW_COPIES * counters.link)
     copies = np.nan_to_num(slots.busy - busy)
-    graphics = Slots(
-        slots.edges,
-        slots.percent,
-        busy,
-        least_busy=np.fmin(np.maximum(slots.least_busy - most_copies, 0), busy),
-        most_busy=np.where(
-            by_gpm, np.minimum(slots.most_busy, _with_margin(counters, slots)), slots.most_busy
-        ),
-    )
+    least = np.fmin(np.maximum(slots.least_busy - most_copies, 0), busy)
+    most = np.where(by_gpm, np.minimum(slots.most_busy, _with_margin(counters, slots)), slots.most_busy)
+    graphics = Slots(slots.edges, slots.percent, busy, least_busy=least, most_busy=most)
     most_copies = np.where(by_gpm | is_unknown, np.clip(most_copies, copies, slots.most_busy), 0)
     return Separated(graphics, copies, most_copies, is_unknown)
 

@@ -66,7 +66,7 @@ class EstimateInput:
         """Judges each stay, fills in the work to expect, and makes the sum match the device's load."""
         patterns, pieces, stay = self.patterns, self.pieces, self.pieces.stay
         model = model[self.context]
-        chances = probabilities.judge(self.stays, patterns, model, self.costs)
+        chances = probabilities.of_stays(self.stays, patterns, model, self.costs)
         progress, model = periodic.progress(self.stays, patterns, chances.unfinished), model[stay]
         exits = (self.costs.exit_ns * chances.unfinished * ~patterns.yielded)[stay] * pieces.closes
         room, exiting = np.maximum(pieces.span - exits, 0), pieces.by_slot(exits)
@@ -89,8 +89,8 @@ class EstimateInput:
         stay, before = pieces.stay, patterns.previous[pieces.stay]
         solid, unfinished = estimate.chances.solid[stay], estimate.chances.unfinished[stay]
         # Where a stay has room for many bursts, the estimate only echoes the model that it came from.
-        murky_ns = np.minimum(patterns.length[stay], SECOND) * (1 - solid)
-        weight = _CLEAR_BURSTS / (_CLEAR_BURSTS + murky_ns * (model.stop + model.go))
+        ambiguous_ns = np.minimum(patterns.length[stay], SECOND) * (1 - solid)
+        weight = _CLEAR_BURSTS / (_CLEAR_BURSTS + ambiguous_ns * (model.stop + model.go))
 
         starts = (pieces.opens & (before >= 0)) * (1 - estimate.chances.unfinished[before])
         start = stays.start[stay]

@@ -1,14 +1,12 @@
 """Splits time among owners whose packets were in flight, or whose counters gained."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.intervals import Floats, Ints
-
-Intervals = tuple[Ints, Ints]
-"""Starts and ends, in order and without overlap."""
 
 
 class CounterDelta(NamedTuple):
@@ -21,15 +19,7 @@ class CounterDelta(NamedTuple):
     is_whole: bool
 
 
-def merge(start: Ints, end: Ints) -> Intervals:
-    """Packets that overlap or touch become one stay."""
-    order = np.argsort(start, kind="stable")
-    start, reach = start[order], np.maximum.accumulate(end[order])
-    is_first = np.append(True, start[1:] > reach[:-1])
-    return start[is_first], reach[np.append(is_first[1:], True)]
-
-
-def share_packets(edges: Ints, packets: list[Intervals]) -> tuple[Floats, Floats]:
+def share_packets(edges: Ints, packets: Sequence[tuple[Ints, Ints]]) -> tuple[Floats, Floats]:
     """Busy time and its upper bound, for each slot and owner. Those in flight together share alike.
 
     There is no lower bound: even a packet that is alone in flight may be waiting for a copy or a fence.

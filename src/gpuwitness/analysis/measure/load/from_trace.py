@@ -72,9 +72,8 @@ class Splitter:
         model, context = BurstModel.fit(past), inputs.context[inputs.pieces.stay]
         for tolerance in [_STALE] + [_SETTLED] * (_MOST_ROUNDS - 1):
             estimate = inputs.estimate(model)
-            counts = past + [
-                np.bincount(context, each, len(contexts)) for each in inputs.count_bursts(estimate)
-            ]
+            bursts = inputs.count_bursts(estimate)
+            counts = past + [np.bincount(context, each, len(contexts)) for each in bursts]
             model, before = BurstModel.fit(counts), model
             guessed = estimate.work * (1 - estimate.chances.solid[inputs.pieces.stay])
             if model.change_from(before)[context] @ guessed <= tolerance * estimate.work.sum():

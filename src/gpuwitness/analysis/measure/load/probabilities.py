@@ -28,7 +28,7 @@ class Probabilities(NamedTuple):
     """It ended in the middle of a burst: cut off, or between two kernels of a train."""
 
 
-def judge(stays: Stays, patterns: StayPatterns, model: BurstModel, costs: Costs) -> Probabilities:
+def of_stays(stays: Stays, patterns: StayPatterns, model: BurstModel, costs: Costs) -> Probabilities:
     """Bayes' rule weighs two signs against coincidence.
 
     A short stay is solid if someone was waiting, and otherwise may have idled until someone came. A context

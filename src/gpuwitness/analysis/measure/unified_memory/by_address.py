@@ -93,12 +93,8 @@ class Blocks:
     def activity(self) -> tuple[Ints, Ints, Ints, Ints]:
         """By address: the blocks' numbers, CPU faults, GPU faults and bytes moved."""
         rows, slots = self._rows, self._slots
-        return (
-            self._numbers,
-            rows["cpu_faults"][slots],
-            rows["gpu_faults"][slots],
-            rows["moved"].sum(1)[slots],
-        )
+        moved = rows["moved"].sum(1)
+        return self._numbers, rows["cpu_faults"][slots], rows["gpu_faults"][slots], moved[slots]
 
     def reuse(self) -> list[Reuse]:
         """In parts, to be added up."""

@@ -58,9 +58,8 @@ class Kernels:
         names = np.frombuffer(batch.name_indices, np.uint32).astype(np.int64)
         rows = (operations <= Operation.GRAPH) & (names < len(batch.names))
         if rows.any():
-            starts, durations = (
-                np.frombuffer(c, np.int64)[rows] for c in (batch.starts_ns, batch.durations_ns)
-            )
+            starts = np.frombuffer(batch.starts_ns, np.int64)[rows]
+            durations = np.frombuffer(batch.durations_ns, np.int64)[rows]
             self._lanes[batch.pid, batch.gpu].launches.append((starts, durations, names[rows], batch.names))
             self._has_launches = True
             self._launches += len(starts) + 10 * len(batch.names)
@@ -79,13 +78,11 @@ class Kernels:
             for starts, durations, indices, names in lane.launches:
                 during = before[times.searchsorted(starts + durations)] - before[times.searchsorted(starts)]
                 hit = during > 0
-                faults, launches, spent = (
-                    np.bincount(indices[hit], weights) for weights in (during[hit], None, durations[hit])
-                )
+                weights = during[hit], None, durations[hit]
+                faults, launches, spent = (np.bincount(indices[hit], each) for each in weights)
                 for at in np.flatnonzero(launches):
-                    yield KernelFaults(
-                        names[at] or "(graph)", int(faults[at]), int(launches[at]), int(spent[at])
-                    )
+                    name = names[at] or "(graph)"
+                    yield KernelFaults(name, int(faults[at]), int(launches[at]), int(spent[at]))
 
     def _settle(self) -> None:
         self._settled, self._launches = _add_up([*self._settled, *self._waiting()]), 0

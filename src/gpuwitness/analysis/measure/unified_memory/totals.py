@@ -11,21 +11,8 @@ from gpuwitness.analysis.measure.totals import Totals
 from gpuwitness.analysis.measure.unified_memory.by_address import Allowance, Blocks, Moves
 from gpuwitness.analysis.measure.unified_memory.by_kernel import Kernels
 from gpuwitness.analysis.measure.unified_memory.by_time import SERIES, Course
+from gpuwitness.evidence import memory
 from gpuwitness.evidence.activity import Activities
-from gpuwitness.evidence.memory import (
-    Access,
-    Cause,
-    CpuFaults,
-    Direction,
-    GpuFaults,
-    MemoryCounters,
-    MemoryCoverage,
-    MemoryGap,
-    MemoryKind,
-    MemoryRecord,
-    MemoryUnavailable,
-    Migrations,
-)
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.intervals import Ints
 
@@ -34,8 +21,10 @@ from gpuwitness.intervals import Ints
 class GpuAccount:
     """One process's faults and migrations on one GPU."""
 
-    faults: Ints = field(default_factory=lambda: np.zeros(len(Access), np.int64))
-    moves: Ints = field(default_factory=lambda: np.zeros((3, len(Direction), len(Cause)), np.int64))
+    faults: Ints = field(default_factory=lambda: np.zeros(len(memory.Access), np.int64))
+    moves: Ints = field(
+        default_factory=lambda: np.zeros((3, len(memory.Direction), len(memory.Cause)), np.int64)
+    )
     """Bytes, count and duration, each by direction and cause."""
 
 
@@ -45,7 +34,7 @@ class Account:
 
     blocks: Blocks
     name: str | None = None
-    seen: set[MemoryKind] = field(default_factory=set)
+    seen: set[memory.MemoryKind] = field(default_factory=set)
     cpu_faults: int = 0
     gpus: dict[str | None, GpuAccount] = field(default_factory=lambda: defaultdict(GpuAccount))
     counted: Counter[str] = field(default_factory=Counter)
@@ -58,9 +47,9 @@ class MemoryTotals:
     def __init__(self, period: Totals) -> None:
         self.sources: set[str] = set()
         self.accounts: dict[int, Account] = {}
-        self.coverage: list[MemoryCoverage] = []
-        self.refusals: list[MemoryUnavailable] = []
-        self.gaps: list[MemoryGap] = []
+        self.coverage: list[memory.MemoryCoverage] = []
+        self.refusals: list[memory.MemoryUnavailable] = []
+        self.gaps: list[memory.MemoryGap] = []
         self.course, self.counted_course = Course(), Course()
         self.kernels = Kernels()
         self._period, self._allowance = period, Allowance()
@@ -68,73 +57,73 @@ class MemoryTotals:
     def add(self, record: AnyRecord, source: str) -> None:
         if isinstance(record, Activities):
             self.kernels.add_activities(record)
-        elif isinstance(record, MemoryRecord):
+        elif isinstance(record, memory.MemoryRecord):
             self.sources.add(source)
             self._add(record)
 
-    def _add(self, record: MemoryRecord) -> None:
+    def _add(self, record: memory.MemoryRecord) -> None:
         match record:
-            case CpuFaults():
+            case memory.CpuFaults():
                 self._add_cpu_faults(record, self._account(record.pid, "cpu_faults"))
-            case GpuFaults():
+            case memory.GpuFaults():
                 self._add_gpu_faults(record, self._account(record.pid, "gpu_faults"))
-            case Migrations():
+            case memory.Migrations():
                 self._add_migrations(record, self._account(record.pid, "migrations"))
-            case MemoryCounters():
+            case memory.MemoryCounters():
                 self._add_counters(record, self._account(record.pid))
-            case MemoryCoverage():
+            case memory.MemoryCoverage():
                 self.coverage.append(record)
                 if record.pid is not None:
                     account = self._account(record.pid, *record.kinds)
                     account.name = record.name or account.name
-            case MemoryUnavailable():
+            case memory.MemoryUnavailable():
                 self.refusals.append(record)
-            case MemoryGap():
+            case memory.MemoryGap():
                 self.gaps.append(record)
 
-    def _account(self, pid: int, *seen: MemoryKind) -> Account:
+    def _account(self, pid: int, *seen: memory.MemoryKind) -> Account:
         if pid not in self.accounts:
             self.accounts[pid] = Account(Blocks(self._allowance))
         self.accounts[pid].seen.update(seen)
         return self.accounts[pid]
 
-    def _add_cpu_faults(self, batch: CpuFaults, account: Account) -> None:
+    def _add_cpu_faults(self, batch: memory.CpuFaults, account: Account) -> None:
         t_ns, addresses = self._in_period(_wide(batch.times_ns), _wide(batch.addresses))
         counts = np.ones_like(t_ns)
         account.cpu_faults += len(t_ns)
         account.blocks.add_faults("cpu_faults", addresses, counts)
         self.course.add("cpu_faults", t_ns, counts)
 
-    def _add_gpu_faults(self, batch: GpuFaults, account: Account) -> None:
+    def _add_gpu_faults(self, batch: memory.GpuFaults, account: Account) -> None:
         t_ns, addresses, counts, accesses = self._in_period(
             _wide(batch.times_ns),
             _wide(batch.addresses),
             np.frombuffer(batch.counts, np.uint32),
-            _members(batch.accesses, len(Access)),
+            _members(batch.accesses, len(memory.Access)),
         )
         np.add.at(account.gpus[batch.gpu].faults, accesses, counts)
         account.blocks.add_faults("gpu_faults", addresses, counts)
         self.course.add("gpu_faults", t_ns, counts)
         self.kernels.add_faults(batch.pid, batch.gpu, t_ns, counts)
 
-    def _add_migrations(self, batch: Migrations, account: Account) -> None:
+    def _add_migrations(self, batch: memory.Migrations, account: Account) -> None:
         *columns, durations = self._in_period(
             *map(_wide, (batch.starts_ns, batch.addresses, batch.sizes_bytes)),
-            _members(batch.directions, len(Direction)),
-            _members(batch.causes, len(Cause)),
+            _members(batch.directions, len(memory.Direction)),
+            _members(batch.causes, len(memory.Cause)),
             _wide(batch.durations_ns),
         )
         moves = Moves(*columns)
-        kinds = moves.direction * len(Cause) + moves.cause
+        kinds = moves.direction * len(memory.Cause) + moves.cause
         amounts = moves.size, np.ones_like(durations), durations
         for sums, column in zip(account.gpus[batch.gpu].moves, amounts, strict=True):
             np.add.at(sums.reshape(-1), kinds, column)
         account.blocks.add_moves(moves)
-        to_host = moves.direction == Direction.DtoH
+        to_host = moves.direction == memory.Direction.DtoH
         self.course.add("to_gpu_bytes", moves.t_ns[~to_host], moves.size[~to_host])
         self.course.add("to_host_bytes", moves.t_ns[to_host], moves.size[to_host])
 
-    def _add_counters(self, counters: MemoryCounters, account: Account) -> None:
+    def _add_counters(self, counters: memory.MemoryCounters, account: Account) -> None:
         if self._period.from_ns <= counters.t_ns < self._period.to_ns:
             for series in SERIES:
                 account.counted[series] += (amount := getattr(counters, series))

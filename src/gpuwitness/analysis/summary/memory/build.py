@@ -116,9 +116,8 @@ def _gpu(uuid: str | None, account: GpuAccount, has_faults: bool) -> GpuPaging:
         )
         for direction, cause in np.argwhere(account.moves[1])
     ]
-    return GpuPaging(
-        uuid=uuid, gpu_faults=_gpu_faults(account) if has_faults else None, migrations=migrations
-    )
+    faults = _gpu_faults(account) if has_faults else None
+    return GpuPaging(uuid=uuid, gpu_faults=faults, migrations=migrations)
 
 
 def _gpu_faults(account: GpuAccount) -> GpuFaults:

@@ -22,7 +22,7 @@ class Collection:
 
     def __init__(self, totals: MemoryTotals, coverage_log: CoverageLog, job_pids: set[int]) -> None:
         """`job_pids` are the supervised processes that were on a GPU. Each should have had a tracker."""
-        self._ledger = totals
+        self._totals = totals
         self._gaps = [*totals.gaps, *_breaks(totals.sources, coverage_log)]
         refused = {refusal.pid for refusal in totals.refusals}
         self._for_all = {kind for each in totals.coverage if each.pid is None for kind in each.kinds}
@@ -32,10 +32,10 @@ class Collection:
 
     def has(self, kind: MemoryKind, pid: int | None) -> bool:
         """Whether a figure can be given. `pid` None asks about the processes that nothing names."""
-        account = self._ledger.accounts.get(pid) if pid is not None else None
+        account = self._totals.accounts.get(pid) if pid is not None else None
         if account and kind in account.seen:
             return True
-        is_refused = any(kind in each.kinds and each.pid in (None, pid) for each in self._ledger.refusals)
+        is_refused = any(kind in each.kinds and each.pid in (None, pid) for each in self._totals.refusals)
         return kind in self._for_all and not is_refused and pid not in self._untracked
 
     def is_whole(self, pid: int | None) -> bool:
@@ -45,7 +45,7 @@ class Collection:
     def missing(self, kind: MemoryKind, is_unknown: bool) -> list[NotCollected]:
         reasons = [
             NotCollected(kind, each.pid, each.cause, each.remedy)
-            for each in self._ledger.refusals
+            for each in self._totals.refusals
             if kind in each.kinds and not all(self.has(kind, pid) for pid in self._meant_by(each.pid))
         ]
         cause = "the process used a GPU, but no tracker reached it"
@@ -75,7 +75,7 @@ class Collection:
         return [pid] if pid is not None or not self.pids else [*self.pids]
 
     def _is_made_up_for(self, gap: MemoryGap) -> bool:
-        account = self._ledger.accounts.get(gap.pid) if gap.pid is not None else None
+        account = self._totals.accounts.get(gap.pid) if gap.pid is not None else None
         return gap.code == "lost_events" and bool(account and account.counted)
 
     def _describe(self, gap: MemoryGap, events: int) -> str:

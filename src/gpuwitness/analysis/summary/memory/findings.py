@@ -12,13 +12,8 @@ _LEAST_NEW_PAGE_FAULTS = 1000
 
 def findings(memory: UnifiedMemory) -> list[Finding]:
     reuse = memory.reuse or Reuse()
-    found = (
-        _oversubscription(memory),
-        _thrashing(memory, reuse),
-        _ping_pong(reuse),
-        _first_touch(reuse),
-        _only_evictions(memory),
-    )
+    of_reuse = _thrashing(memory, reuse), _ping_pong(reuse), _first_touch(reuse)
+    found = _oversubscription(memory), *of_reuse, _only_evictions(memory)
     return [finding for finding in found if finding]
 
 
@@ -59,14 +54,9 @@ def _ping_pong(reuse: Reuse) -> Finding | None:
 
 
 def _first_touch(reuse: Reuse) -> Finding | None:
-    seen = [
-        f"{format_bytes(size)} moved to the {where} fault by fault"
-        for size, where in (
-            (reuse.first_touch_to_gpu_bytes, "GPU"),
-            (reuse.first_touch_to_host_bytes, "host"),
-        )
-        if size >= _LEAST_FIRST_TOUCH_BYTES
-    ]
+    sizes = {"GPU": reuse.first_touch_to_gpu_bytes, "host": reuse.first_touch_to_host_bytes}
+    large = {where: size for where, size in sizes.items() if size >= _LEAST_FIRST_TOUCH_BYTES}
+    seen = [f"{format_bytes(size)} moved to the {where} fault by fault" for where, size in large.items()]
     if reuse.new_page_faults >= _LEAST_NEW_PAGE_FAULTS:
         seen.append(f"{plural(reuse.new_page_faults, 'GPU fault')} fell on pages that had no place yet")
     if not seen:

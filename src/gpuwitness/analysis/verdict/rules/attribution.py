@@ -2,14 +2,13 @@
 
 from gpuwitness.analysis.measure.process_table import KERNEL, RESIDENT, UNSEEN
 from gpuwitness.analysis.verdict.facts import GpuFacts
-from gpuwitness.analysis.verdict.rule import AGAIN, HOST_PIDS, WAIT, Found, rule, when
+from gpuwitness.analysis.verdict.rule import AGAIN, HOST_PIDS, WAIT, Found, unqualified, when
 
 _JOB_UNKNOWN = "mps", "host_pids_listed", "hidden_job"
 _MATCH_FAILED = "match_unproven", "namesake"
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "The job is an MPS client. All clients share one context, so their time cannot be told apart.",
     "Run the job without MPS.",
 )
@@ -18,8 +17,7 @@ def mps(gpu: GpuFacts) -> Found:
     return when(gpu.ids.job_uses_mps)
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "In this container the driver lists the host's pids, so nothing shows which of them are the job's.",
     "Share the host's pids (docker run --pid=host, or hostPID in Kubernetes), or observe from the host "
     "with gpuwitness run -- docker run ...",
@@ -30,8 +28,7 @@ def host_pids_listed(gpu: GpuFacts) -> Found:
     return when(gpu.ids.lists_host_pids and not gpu.ids.job_owners)
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "The job may run as another user, whose contexts the trace does not tell apart.",
     "Observe as root and run the job as yourself: sudo gpuwitness run --user NAME -- JOB",
     hidden_by=("mps", "host_pids_listed"),
@@ -41,8 +38,7 @@ def hidden_job(gpu: GpuFacts) -> Found:
     return when(gpu.roles.job_may_be_hidden)
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "{who} computed, and another process of the same name as the job's could have been it.",
     "Start the job under gpuwitness run, as your own user, and end others that have the GPU open.",
     hidden_by=(*_JOB_UNKNOWN, "namesake"),
@@ -52,8 +48,7 @@ def match_unproven(gpu: GpuFacts) -> Found:
     return (gpu.about(owner) for owner in gpu.ids.guests.suspects if gpu.neighbours.worked(owner))
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "The job's kernels prove that it ran on {where}, but what should show others did not show the job.",
     "Run gpuwitness doctor and gpuwitness selftest.",
     hidden_by=(*_JOB_UNKNOWN, *_MATCH_FAILED),
@@ -63,8 +58,7 @@ def kernels_only(gpu: GpuFacts) -> Found:
     return when(not gpu.job_may_have_computed and gpu.ids.job_has_kernels, where=gpu.name)
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "The job was not seen to compute on {where}.",
     "Check that it uses the GPU. If a daemon or a container does its work, name that with --container, "
     "--cgroup or --pid.",
@@ -75,28 +69,21 @@ def no_gpu_work(gpu: GpuFacts) -> Found:
     return when(not gpu.job_may_have_computed, where=gpu.name)
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "{who} {did}, and we cannot prove whether it belongs to the job.",
     f"{AGAIN} In a container, {HOST_PIDS}.",
     hidden_by=("mps", "more_pids_than_job", "namesake"),
 )
 def identity_unproven(gpu: GpuFacts) -> Found:
     """A pid computed that may or may not be the job's."""
-    yield from (
-        gpu.about(owner) for owner in gpu.neighbours.unidentified if owner not in gpu.ids.guests.suspects
-    )
+    yield from (gpu.about(p) for p in gpu.neighbours.unidentified if p not in gpu.ids.guests.suspects)
     for owner in gpu.ids.lifetimes if gpu.coverage.evidence == "sampled" else ():
-        if (
-            gpu.roles[owner] == "unknown"
-            and owner not in gpu.ids.clients
-            and gpu.neighbours.is_sampled(owner)
-        ):
+        is_unidentified = gpu.roles[owner] == "unknown" and owner not in gpu.ids.clients
+        if is_unidentified and gpu.neighbours.is_sampled(owner):
             yield gpu.about(owner)
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "{who} used a {engine} engine for {busy}, and we cannot prove whether it belongs to the job.",
     f"{AGAIN} In a container, {HOST_PIDS}.",
 )
@@ -105,8 +92,7 @@ def engine_work_unproven(gpu: GpuFacts) -> Found:
     return (details for is_other, details in gpu.other_engine_work() if not is_other)
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "{who} shares an MPS context with an excused process, so their time cannot be told apart.",
     "End it, or excuse it too with --allow.",
     hidden_by=("mps",),
@@ -115,13 +101,10 @@ def mps_neighbour(gpu: GpuFacts) -> Found:
     """An excused MPS client computed, and all clients run under one pid, also those without an excuse."""
     clients = [owner for owner, lifetime in gpu.ids.lifetimes.items() if "mps" in lifetime.kinds]
     if any(gpu.is_excused(owner) and gpu.neighbours.stays(owner) for owner in clients):
-        yield from (
-            gpu.about(owner) for owner in clients if owner in gpu.holders and not gpu.is_excused(owner)
-        )
+        yield from (gpu.about(p) for p in clients if p in gpu.holders and not gpu.is_excused(p))
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "{who} computed at a time when we cannot tell whether the job was on the GPU.",
     WAIT + ", and leave the observer some CPU time.",
 )
@@ -130,14 +113,13 @@ def window_unproven(gpu: GpuFacts) -> Found:
     return (gpu.about(owner) for owner in gpu.in_margin if not gpu.is_contention(owner))
 
 
-@rule("unqualified", "A context of the kernel's, or one that the driver could not place, {did}.", AGAIN)
+@unqualified("A context of the kernel's, or one that the driver could not place, {did}.", AGAIN)
 def kernel_context(gpu: GpuFacts) -> Found:
     """A context without a process computed."""
     return when(gpu.neighbours.stays(KERNEL), **gpu.about(KERNEL))
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "The job had a GPU context before tracing began, and {detail}.",
     "Start the job under gpuwitness run, or let it use the GPU just before the watching begins.",
 )
@@ -154,18 +136,15 @@ def resident_unproven(gpu: GpuFacts) -> Found:
         yield {"detail": "the samples and the trace disagree on who was running at that moment"}
 
 
-@rule(
-    "unqualified",
-    "{who} had left the GPU when its pid computed again, so that may have been another process.",
-    AGAIN,
+@unqualified(
+    "{who} had left the GPU when its pid computed again, so that may have been another process.", AGAIN
 )
 def pid_reused(gpu: GpuFacts) -> Found:
     """A pid of the job computed after the driver had stopped listing its process."""
     return map(gpu.about, filter(gpu.ids.ran_after_leaving, sorted(gpu.ids.job_owners, key=str)))
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "{who} ended while it was creating its context, so the pid that we matched it to may be another's.",
     f"Run the job again, or {HOST_PIDS}.",
 )
@@ -174,8 +153,7 @@ def listed_briefly(gpu: GpuFacts) -> Found:
     return map(gpu.about, filter(gpu.ids.may_be_mismatched, sorted(gpu.ids.job_owners, key=str)))
 
 
-@rule(
-    "unqualified",
+@unqualified(
     "{who} still held the GPU when the command ended, so the rest of its work was not watched.",
     "Have the command wait for what it starts, as with the shell's `wait`.",
 )

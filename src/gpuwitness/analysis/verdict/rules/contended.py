@@ -2,11 +2,11 @@
 
 from gpuwitness.analysis.measure.process_table import HIDDEN
 from gpuwitness.analysis.verdict.facts import GpuFacts
-from gpuwitness.analysis.verdict.rule import HOST_PIDS, WAIT, Found, rule, when
+from gpuwitness.analysis.verdict.rule import HOST_PIDS, WAIT, Found, contended
 from gpuwitness.units import plural
 
 
-@rule("contended", "{who} {did}.", WAIT + "{options}.")
+@contended("{who} {did}.", WAIT + "{options}.")
 def other_process(gpu: GpuFacts) -> Found:
     """Another process computed."""
     for owner in gpu.neighbours.intruders:
@@ -14,8 +14,7 @@ def other_process(gpu: GpuFacts) -> Found:
             yield gpu.about(owner) | {"options": gpu.suggested_options(owner)}
 
 
-@rule(
-    "contended",
+@contended(
     "A process of another user {did}.{holders}",
     WAIT + "{options}. To see who it is, use sudo gpuwitness run --user NAME -- JOB",
 )
@@ -27,8 +26,7 @@ def hidden_process(gpu: GpuFacts) -> Found:
         yield gpu.about(HIDDEN) | {"holders": holders, "options": gpu.suggested_options(HIDDEN)}
 
 
-@rule(
-    "contended",
+@contended(
     "The trace shows {pids} in the window, and the job had only {processes} that could be there.",
     f"{WAIT}. To see who is who, {HOST_PIDS}.",
 )
@@ -37,8 +35,7 @@ def more_pids_than_job(gpu: GpuFacts) -> Found:
     return () if gpu.ids.matches_by_name else _unexplained_pids(gpu)
 
 
-@rule(
-    "contended",
+@contended(
     "The trace shows {pids} under the job's name, and the job had only {processes} that could be there.",
     WAIT + ". Look for a process of that name in other containers and distros.",
 )
@@ -52,8 +49,7 @@ def _unexplained_pids(gpu: GpuFacts) -> Found:
         yield {"pids": plural(counts[0], "pid"), "processes": plural(counts[1], "process")}
 
 
-@rule(
-    "contended",
+@contended(
     "The display took {percent:.1f}% of the GPU in {period}, and its budget is {budget:g}%.",
     "Close what is drawing, or raise --display-budget.",
 )
@@ -66,8 +62,7 @@ def display_over_budget(gpu: GpuFacts) -> Found:
         yield {"percent": percent, "period": "the job's window", "budget": budget}
 
 
-@rule(
-    "contended",
+@contended(
     "{who} used a {engine} engine for {busy} while the job was on the GPU.",
     WAIT + ", or excuse it with {allow}.",
 )
@@ -76,10 +71,8 @@ def other_engine_work(gpu: GpuFacts) -> Found:
     return (details for is_other, details in gpu.other_engine_work() if is_other)
 
 
-@rule(
-    "contended",
-    "{who} allocated or freed GPU memory while the job was on the GPU.",
-    WAIT + ", or excuse it with {allow}.",
+@contended(
+    "{who} allocated or freed GPU memory while the job was on the GPU.", WAIT + ", or excuse it with {allow}."
 )
 def other_allocations(gpu: GpuFacts) -> Found:
     """Another process allocated or freed memory, which the copy engines clear."""
@@ -88,13 +81,11 @@ def other_allocations(gpu: GpuFacts) -> Found:
             yield gpu.about(owner)
 
 
-@rule(
-    "contended",
+@contended(
     "Heavy copying went on from before the job had a context until after. {holders}.",
     WAIT + ", or excuse it with {allow}.",
 )
 def other_copies(gpu: GpuFacts) -> Found:
     """Heavy copying began before the job could have started it, and went on in the window."""
-    return when(
-        gpu.copies and gpu.copies.has_any_suspect and gpu.copies.began_before_the_job, **gpu.about_suspects()
-    )
+    if gpu.copies and gpu.copies.has_any_suspect and gpu.copies.began_before_the_job:
+        yield gpu.about_suspects()

@@ -4,11 +4,10 @@ import math
 
 from gpuwitness.analysis.verdict.copies import COPY_BUDGET_PERCENT
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
-from gpuwitness.analysis.verdict.rule import Found, rule, when
+from gpuwitness.analysis.verdict.rule import Found, note, when
 
 
-@rule(
-    "note",
+@note(
     "Another process held a context and may have been awake. All copies together, the job's included, "
     "took at most {percent:g}% of the link's time, and the budget is {budget:g}%.",
     "For a run with no other holder at all, use --strict.",
@@ -20,8 +19,7 @@ def copies_bounded(gpu: GpuFacts) -> Found:
         yield {"percent": math.ceil(100 * percent) / 100, "budget": COPY_BUDGET_PERCENT}
 
 
-@rule(
-    "note",
+@note(
     "In this PID namespace the job was matched to the trace's pids by count and time.",
     "Share the host's pids (docker run --pid=host) for an exact match.",
 )
@@ -30,20 +28,16 @@ def matched_by_count(gpu: GpuFacts) -> Found:
     return when(gpu.ids.job_owners & gpu.ids.matches.groups.keys())
 
 
-@rule(
-    "note",
+@note(
     "The job was matched to the trace's processes by name, count and time.",
     "A program name that nothing else uses makes the match surer.",
 )
 def matched_by_name(gpu: GpuFacts) -> Found:
     """Under WSL2, the job was identified by name, count and time."""
-    return when(
-        any(client.may_be_ours and owner in gpu.ids.job_owners for owner, client in gpu.ids.clients.items())
-    )
+    return when(any(gpu.ids.clients[p].may_be_ours for p in gpu.ids.job_owners & gpu.ids.clients.keys()))
 
 
-@rule(
-    "note",
+@note(
     "The verdict rests on samples, which miss short work.",
     "Drop --accept sampled to require the trace.",
     hidden_by=("contended", "unqualified"),
@@ -53,8 +47,7 @@ def sampled_accepted(gpu: GpuFacts) -> Found:
     return when(gpu.coverage.evidence == "sampled")
 
 
-@rule(
-    "note",
+@note(
     "The {backend} backend has never been run on real hardware by this project.",
     "Run gpuwitness selftest, and tell us how it went.",
     scope="run",

@@ -1,4 +1,7 @@
-"""JAX's own errors about CUDA. Sources: its installation guide, and its issue tracker."""
+"""PyTorch's, TensorFlow's and JAX's own errors about CUDA. Rewordings of CUDA's are in cuda.py.
+
+Sources: torch/cuda/__init__.py, and the installation guides and issue trackers of the other two.
+"""
 
 from gpuwitness.doctor.findings import Fix
 from gpuwitness.doctor.symptoms import Symptom
@@ -11,6 +14,25 @@ _INSTALL = Fix(
 )
 
 ERRORS = (
+    Symptom(
+        "cuda",
+        ["Torch not compiled with CUDA enabled"],
+        "This PyTorch was built without CUDA, so no driver can help.",
+        Fix("Uninstall it, and install a CUDA build. In one, torch.version.cuda is not None."),
+    ),
+    Symptom(
+        "cuda",
+        ["Cannot re-initialize CUDA in forked subprocess"],
+        "The process was forked from one that had already used CUDA.",
+        Fix('Call multiprocessing.set_start_method("spawn"), or start the workers before any CUDA call.'),
+    ),
+    Symptom(
+        "cuda_library",
+        ["Cannot dlopen some GPU libraries"],
+        "TensorFlow runs without the GPU, because it lacks a CUDA library in the version that it needs.",
+        Fix("Install it together with those libraries:", ('pip install "tensorflow[and-cuda]"',)),
+        explained_by=("cuda_library",),
+    ),
     Symptom(
         "cuda_library",
         ["but JAX was built against version", "Unable to use CUDA because of the following issues"],
