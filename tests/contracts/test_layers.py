@@ -91,3 +91,11 @@ def test_run_starts_its_job_without_the_heavy_libraries():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     heavy = {"numpy", "pynvml", "textual", "rich", "jinja2", "perfetto", "prometheus_client"}
     assert heavy.isdisjoint(loaded.split())
+
+
+def test_every_class_says_what_it_is():
+    trees = {path: ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
+    classes = (
+        (path, node) for path in trees for node in ast.walk(trees[path]) if isinstance(node, ast.ClassDef)
+    )
+    assert [(path.name, node.name) for path, node in classes if not ast.get_docstring(node)] == []

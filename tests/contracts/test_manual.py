@@ -9,14 +9,14 @@ from click.testing import CliRunner
 
 from fakes import paths
 from gpuwitness.cli import cli
+from gpuwitness.report.notes import NOTES
 
 ROOT = paths.ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOR_MAINTAINERS = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *(ROOT / "src").rglob("*.md")]
 COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
 _FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 _CALL = re.compile(rf"(?:^|[|$] |sudo |srun |dev )\s*gpuwitness ((?:{'|'.join(COMMANDS)})\b.*)", re.MULTILINE)
-
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def prose(page):
@@ -51,7 +51,7 @@ def _under_a_launcher(monkeypatch):
     monkeypatch.setenv("RANK", "0")
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, *FOR_MAINTAINERS], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     assert not [file for file, _ in links(page) if not file.exists()]
     assert not [(file, anchor) for file, anchor in links(page) if anchor and anchor not in anchors(file)]
@@ -94,3 +94,7 @@ def test_the_readme_shows_what_the_demo_prints():
     shown = _FENCED.search(PAGES[0].read_text(encoding="utf-8"))[0].strip("`\n").splitlines()
     printed = CliRunner().invoke(cli, ["demo", "--replay"], env={"COLUMNS": "110"}).output.splitlines()
     assert len(shown) > 3 and not [line for line in shown if line not in printed]
+
+
+def test_the_manual_has_each_note_about_files_and_profilers():
+    assert [code for code in NOTES if f"`{code}`" not in prose(ROOT / "docs" / "verdicts.md")] == []

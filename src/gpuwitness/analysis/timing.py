@@ -28,6 +28,8 @@ NAMED_AFTER_EXIT_NS = SECOND
 # Polls of the process list
 PROMPT_POLL_NS = 250 * MS
 """Polls that are further apart than this cannot place a process's going."""
+LONGEST_PAUSE_NS = 500 * MS
+"""Where a verdict rests on the list alone. It is twice that, and real pauses have reached 160 ms."""
 SLOW_ANSWER_NS = 2 * SECOND
 """A poll is stamped before the driver answers, and waits while the driver sets up a context."""
 MEMORY_LAG_NS = 300 * MS

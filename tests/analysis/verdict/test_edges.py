@@ -293,7 +293,7 @@ def test_driver_that_lists_host_pids_in_a_container_is_named_as_the_cause():
 
 
 @pytest.mark.parametrize(("tolerate_ns", "expected"), [(0, "other_process"), (MS, "window_unproven")])
-def test_tolerated_visit_does_not_excuse_a_stay_in_the_fringe(tolerate_ns, expected):
+def test_tolerated_visit_does_not_excuse_a_stay_in_the_margin(tolerate_ns, expected):
     stays = [(JOB, 200, 500), (OTHER, 500.1, 500.2), (JOB, 500.3, 1000), (OTHER, 1500, None)]
     raw = without_polls(recording(stays, [(JOB, "compute", 150, 1050), THERE_ALL_ALONG]), 900, 1800)
     assert codes(report_of(frames(raw), tolerate_ns=tolerate_ns)) == {expected}

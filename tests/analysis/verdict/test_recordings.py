@@ -106,13 +106,14 @@ def test_options(name, rules, expected):
 
 
 @pytest.mark.parametrize("name", ["one-10us-kernel", "other-user", "container-visited"])
-def test_each_offered_excuse_works_and_is_recorded(name, tmp_path):
+def test_the_offered_excuse_works_and_is_recorded(name, tmp_path):
     replay.replay(recordings.recording(name), capture := tmp_path / "out.gpuw")
     words = json.loads(report(capture, "--json"))["reasons"][0]["remedy"].replace(".", " ").split()
-    for option in ("--allow", "--tolerate"):
-        excused = json.loads(report(capture, "--json", option, words[words.index(option) + 1]))
-        assert excused["verdict"] == "exclusive"
-        assert any(option in (row["excused_by"] or "") for row in excused["gpus"][0]["processes"])
+    options = [each for at, word in enumerate(words) if word == "--allow" for each in words[at : at + 2]]
+    excused = json.loads(report(capture, "--json", *options))
+    assert excused["verdict"] == "exclusive"
+    assert any("--allow" in (row["excused_by"] or "") for row in excused["gpus"][0]["processes"])
+    assert "--tolerate" not in words  # these recordings have no counters to bound the neighbour's copies
 
 
 def test_mps_time_is_not_split():

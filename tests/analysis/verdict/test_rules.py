@@ -21,9 +21,10 @@ from gpuwitness.evidence.coverage import Coverage
 from gpuwitness.evidence.engine import HIDDEN_PID, KERNEL_PID, ClockPair
 from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Gpu, Host, HostClock, SelftestOutcome
-from gpuwitness.units import MS, SECOND
+from gpuwitness.evidence.other_engines import DeviceCounters, ThreadActivity
+from gpuwitness.units import MS, SECOND, parse_duration
 from tests.support import recordings
-from tests.support.recordings import changed, codes, report_of, rows
+from tests.support.recordings import changed, codes, report_of, rows, without
 
 
 def with_selftest(stream, **fields):
@@ -43,6 +44,15 @@ def test_only_the_window_counts(visit_ms, verdict):
     stays = sorted([*ALONE, (OTHER, visit_ms, visit_ms + 1)], key=lambda stay: stay[1])
     stays.append((OTHER, 2990, None))
     assert report_of(frames(recording(stays, [JOB_LISTED, THERE_ALL_ALONG]))).verdict == verdict
+
+
+def test_the_offered_tolerance_works_where_counters_bound_the_copies():
+    stream = frames(recording(visited_by(OTHER), [JOB_LISTED, THERE_ALL_ALONG]))
+    offered_ns = parse_duration(report_of(stream).reasons[0].remedy.partition("--tolerate ")[2].rstrip("."))
+    report = report_of(stream, tolerate_ns=offered_ns)
+    assert (report.verdict, rows(report, "allowed")[0].excused_by[:10]) == ("exclusive", "--tolerate")
+    blind = without(without(stream, DeviceCounters), ThreadActivity)
+    assert codes(report_of(blind, tolerate_ns=offered_ns)) == {"copies_possible"}
 
 
 def test_time_of_the_kernel():
@@ -235,7 +245,14 @@ def test_refused_trace_falls_back_to_samples(name, accept, expected):
     assert all(row.held_ns is None for row in report.gpus[0].processes)
 
 
-def test_verdict_covers_the_gpus_of_the_job_or_those_named():
+def test_the_displays_budget_holds_on_samples_too():
+    raw = recording(visited_by(OTHER, length_ms=900), [JOB_LISTED, (OTHER, "graphics", 0, None)])
+    assert codes(report_of(frames(raw, bind_refusal=4), accept_sampled=True)) == {"display_over_budget"}
+
+
+def with_a_busy_second_gpu(keep=object):
+    """Of the second GPU, only the records of that type."""
+
     def as_second_gpu(record):
         if isinstance(record, Gpu):
             return replace(record, uuid="GPU-1111", index=1)
@@ -243,11 +260,22 @@ def test_verdict_covers_the_gpus_of_the_job_or_those_named():
 
     busy = frames(recording([(OTHER, 200, None)], [THERE_ALL_ALONG], job=()))
     busy = [
-        replace(f, source=f"{f.source}2")
+        replace(f, source=f"{f.source}2", records=[r for r in f.records if isinstance(r, keep)])
         for f in changed(busy, object, as_second_gpu)
         if f.source != "observer"
     ]
-    stream = sorted(frames(recording(ALONE, [JOB_LISTED])) + busy, key=lambda frame: frame.t_ns)
+    return sorted(frames(recording(ALONE, [JOB_LISTED])) + busy, key=lambda frame: frame.t_ns)
+
+
+def test_a_gpu_that_could_not_be_observed_may_have_had_part_of_the_job():
+    stream = with_a_busy_second_gpu(keep=Gpu)
+    assert [gpu.verdict for gpu in report_of(stream).gpus] == ["exclusive", "unqualified"]
+    assert all("--gpu" in reason.remedy for reason in report_of(stream).reasons)
+    assert report_of(stream, gpus=("0",)).verdict == "exclusive"
+
+
+def test_verdict_covers_the_gpus_of_the_job_or_those_named():
+    stream = with_a_busy_second_gpu()
     assert [gpu.verdict for gpu in report_of(stream).gpus] == ["exclusive", None]
     assert codes(report_of(stream, gpus=("0", "1111"))) == {"no_gpu_work"}
 

@@ -188,7 +188,7 @@ class Resolver:
         return set(filter(self.belongs, self.owners))
 
     @cached_property
-    def job_was_there_first(self) -> bool:
+    def job_had_context_before(self) -> bool:
         """One of its contexts is older than our watching, so it may hold the engine without any record."""
         start_ns, listed = self.analysis.job_period.start_ns, self.job_owners & self.lifetimes.keys()
         return any(self.lifetimes[owner].first_ns <= start_ns for owner in listed)
@@ -211,7 +211,7 @@ class Resolver:
         return any(map(self.belongs, self.analysis.kernels.on(self.uuid)))
 
     @cached_property
-    def has_nameless_part(self) -> bool:
+    def may_hide_part_of_job(self) -> bool:
         """In a namespace we may not look at another user's process, so it may be the job's."""
         if not (job := self.analysis.job) or self.pids_are_ours or HIDDEN not in self._traced.spans:
             return False

@@ -86,7 +86,9 @@ class Rows:
         return sum((self._totals.uses[owner] for owner in owners if owner in self._totals.uses), Use())
 
     def _figures(self, owners: list[Owner], more_ns: float = 0) -> Figures:
-        if self._totals.uses.keys().isdisjoint(owners) and any(map(self._gpu.roles.is_unaccounted, owners)):
+        if self._totals.uses.keys().isdisjoint(owners) and any(
+            map(self._gpu.roles.may_have_run_unseen, owners)
+        ):
             return Figures()
         anyones = unattributed(any(t.preexisting for t in filter(None, map(self._ids.lifetime, owners))))
         figures = self._use(owners).finished(self._use([each for each in anyones if each not in owners]))

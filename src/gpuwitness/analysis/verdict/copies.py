@@ -39,6 +39,7 @@ class CopyFacts:
         self._engines, self._memory = ids.device.other_engines, ids.device.process_list.memory
         self._has_counters = bool(self._engines.counters.pcie_bytes_per_second)
         is_untraced = "copy" in (coverage.untraced_engines or ())
+        self.can_be_bounded = self._has_counters or not is_untraced
         self.suspects = list(filter(self._is_suspect, ids.lifetimes)) if is_untraced else []
         may_be_unlisted = is_untraced and not ids.lists_everyone and OUTSIDE not in options.allow
         has_unlisted_holder = self._memory.has_unlisted_holder
@@ -51,7 +52,7 @@ class CopyFacts:
         lifetime, neighbours = self._ids.lifetimes[owner], self._neighbours
         if self._roles[owner] in EXCUSED or not lifetime.overlaps(*self._window):
             return False
-        if not (neighbours.are_tolerated and self._has_counters):  # --tolerate excuses no copies that show
+        if not neighbours.are_tolerated:  # a tolerated intruder stays a suspect; any other is contention
             has_computed = neighbours.intruders.keys() & {owner, *self._ids.candidate_pids(owner)}
             # A newcomer can copy only once it has created its context, which the trace would show.
             is_newcomer = lifetime.kinds == {"compute"} and lifetime.absent_ns >= self._window.start_ns
@@ -69,7 +70,7 @@ class CopyFacts:
         """Heavy copying, from before the job had a context until after, with nobody excused to own it."""
         start_ns, link = self._window.start_ns, self._engines.counters.link
         earlier = (owner for owner, lifetime in self._ids.lifetimes.items() if lifetime.first_ns < start_ns)
-        if self._ids.job_was_there_first or any(self._roles[owner] in EXCUSED for owner in earlier):
+        if self._ids.job_had_context_before or any(self._roles[owner] in EXCUSED for owner in earlier):
             return False
         near = link.touching(Interval(start_ns - 2 * ONE_READING_NS, start_ns + 2 * ONE_READING_NS))
         last = [ns / when.length_ns for when, ns in near if when.end_ns <= start_ns][-1:]

@@ -59,6 +59,11 @@ class CoverageFacts:
         codes = {"census_late", "evidence_missing", "source_failed"}
         return self._covers("census") and codes.isdisjoint(gap.code for gap in self.gaps)
 
+    @property
+    def is_unobserved(self) -> bool:
+        """The driver lets us, and so the job, use this GPU, but nothing would have shown the job on it."""
+        return bool(self._ids.device.gpu.driver) and not (self._covers("trace") or self._covers("census"))
+
     def lack_of(self, kind: Kind) -> Unavailable | None:
         """Why this kind of evidence is missing, if it is needed and does not cover the whole time."""
         if self._ids.analysis.job:
@@ -90,7 +95,7 @@ class CoverageFacts:
         needed: dict[Kind, bool] = {
             "trace": True,
             "census": trace.needs_census,  # only it shows MPS clients, and holders that never switch
-            "samples": trace.silent_loss and trace.evicts_idle,  # only load can give a hole away
+            "samples": trace.silent_loss and trace.evicts_idle,  # lost records then show only as load
         }
         return [kind for kind in needed if needed[kind]]
 

@@ -9,8 +9,8 @@ from gpuwitness.analysis.verdict.rule import RULES, Rule, Scope
 from gpuwitness.analysis.verdict.rules import attribution, contended, coverage, notes
 from gpuwitness.report import Reason, Verdict
 
-_IN_ORDER = contended, attribution, coverage, notes
-ALL_RULES = [rule for module in _IN_ORDER for rule in RULES if rule.check.__module__ == module.__name__]
+_IN_ORDER = [module.__name__ for module in (contended, attribution, coverage, notes)]
+ALL_RULES = sorted(RULES, key=lambda rule: _IN_ORDER.index(rule.check.__module__))
 
 
 class Finding(NamedTuple):

@@ -64,7 +64,10 @@ class GpuFacts:
     @property
     def may_have_job(self) -> bool:
         """It was seen on this GPU, or it would matter if it had been here unseen."""
-        return bool(self.window or self.ids.has_nameless_part or self.ids.lists_host_pids or self.in_margin)
+        ids = self.ids
+        is_seen = self.window or ids.job_has_kernels
+        is_doubted = self.coverage.is_unobserved or ids.may_hide_part_of_job or ids.lists_host_pids
+        return bool(is_seen or is_doubted or self.in_margin)
 
     @cached_property
     def job_may_have_computed(self) -> bool:
@@ -74,7 +77,7 @@ class GpuFacts:
             return True
         # A process's sample is the mean since our last call, so the device too must show load in the window.
         has_load = self.window and self.device.unloaded_since_ns > self.window.start_ns
-        needs_samples = self.ids.job_was_there_first or not self.coverage.trace_is_whole
+        needs_samples = self.ids.job_had_context_before or not self.coverage.trace_is_whole
         is_named = any(neighbours.is_sampled(owner, 0, SAMPLE_REACH_NS) for owner in job)
         return bool(has_load and needs_samples and is_named)
 
@@ -126,7 +129,7 @@ class GpuFacts:
             options.append(self._allow([intruder]))
         elif self.ids.pids_are_ours and (holders := self.roles.hidden_holders()):
             options.append(self._allow(owner for owner in holders if self.roles[owner] != "display"))
-        if self.neighbours.intrusion_ns is not None:
+        if self.neighbours.intrusion_ns is not None and self.copies and self.copies.can_be_bounded:
             options.append(f"--tolerate {round_up(self.neighbours.intrusion_ns)}")
         return f", or excuse it with {' or '.join(options)}" if any(options) else ""
 

@@ -37,8 +37,8 @@ class Neighbours:
         return use.at_most(stays.held_ns) if stays else use
 
     def worked(self, owner: Owner) -> bool:
-        """By the trace, or by a counter of its own."""
-        is_counted = self._window and owner in self._ids.clients
+        """By the trace, by a counter of its own, or without a trace by the samples."""
+        is_counted = owner in self._ids.clients or self._coverage.evidence == "sampled"
         return bool(self.stays(owner) or (is_counted and self.is_sampled(owner)))
 
     def is_sampled(self, owner: Owner, delay_ns: int = 0, reach_ns: int = 0) -> bool:
@@ -54,7 +54,7 @@ class Neighbours:
         for owner in ids.owners if self._window else ():
             if self._roles[owner] == "other" and (stays := self.stays(owner)):
                 found[owner] = stays
-        trace_shows_all = self._coverage.trace_is_whole and not ids.job_was_there_first
+        trace_shows_all = self._coverage.trace_is_whole and not ids.job_had_context_before
         for owner in ids.lifetimes if self._window and not (trace_shows_all or ids.job_uses_mps) else ():
             is_other = self._roles[owner] not in EXCUSED and ids.belongs(owner) is False
             is_new = found.keys().isdisjoint(ids.candidate_pids(owner))

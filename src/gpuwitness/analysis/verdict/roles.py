@@ -39,7 +39,7 @@ class Roles:
         if ids.analysis.job and not ids.job_owners:
             pid_0_ran = bool(ids.device.traced.within(HIDDEN, *ids.analysis.job_period))
             return pid_0_ran and not self._hidden_excuse
-        return ids.has_nameless_part or any(p.process and ids.is_hidden(p) for p in ids.job_owners)
+        return ids.may_hide_part_of_job or any(p.process and ids.is_hidden(p) for p in ids.job_owners)
 
     def allowed_by(self, owner: Owner) -> str | None:
         """The word of --allow that names it."""
@@ -47,7 +47,7 @@ class Roles:
         pids = {str(pid) for pid in (owner.driver_pid, process and process.pid, client and client.pid) if pid}
         return next((word for word in self._options.allow if word in pids | self._ids.names(owner)), None)
 
-    def is_unaccounted(self, owner: Owner) -> bool:
+    def may_have_run_unseen(self, owner: Owner) -> bool:
         """Whether a holder without time of its own may have had some under another pid, or unseen."""
         ids, lifetime = self._ids, self._ids.lifetimes.get(owner)
         if not (ids.coverage("trace") or owner in ids.clients) or (lifetime and "mps" in lifetime.kinds):
@@ -83,14 +83,14 @@ class Roles:
             return "unknown"
         if self._ran(owner):
             return "unknown" if belongs is None else "other"
-        return "unknown" if self.is_unaccounted(owner) else "bystander"
+        return "unknown" if self.may_have_run_unseen(owner) else "bystander"
 
     def _ran(self, owner: Owner) -> bool:
-        """The first resident's stay need not have had any work in it."""
+        """A stay that was under way when the trace began does not count: we did not see it begin."""
         device = self._ids.device
         span = device.traced.whole(owner)
-        residents = device.stay_owners.resident, device.stay_owners.named_resident
-        return bool(span and span.stays > (owner in residents)) or owner in device.sampled.spans
+        was_resident = owner in (device.stay_owners.resident, device.stay_owners.named_resident)
+        return bool(span and span.stays > (1 if was_resident else 0)) or owner in device.sampled.spans
 
     def _is_display(self, owner: Owner) -> bool:
         """By its name if it has a graphics context, or else if it had only those and was there first."""

@@ -44,7 +44,7 @@ def _may_be_missed_job(ids: Resolver, window: Interval | None, owner: Owner) -> 
         return bool(ids.hidden_by_proc or ids.hidden_pauses(job))
     if owner in NOT_PROCESSES or ids.belongs(owner) is not None or not _stays(ids, owner, job):
         return False
-    # In a namespace, a process of the job that works on one GPU has the others open too.
+    # In a namespace, the job having the driver open does not put it on this GPU. That takes another sign.
     return bool(ids.pids_are_ours or window or ids.escaped_census(owner))
 
 

@@ -125,7 +125,7 @@ def kernel_context(gpu: GpuFacts) -> Found:
 )
 def resident_unproven(gpu: GpuFacts) -> Found:
     """The job was attached to, and someone else may have held the engine then, which leaves no record."""
-    if not (gpu.window and gpu.ids.job_was_there_first and gpu.coverage.evidence == "traced"):
+    if not (gpu.window and gpu.ids.job_had_context_before and gpu.coverage.evidence == "traced"):
         return
     for owner in gpu.ids.residents_at(gpu.window.start_ns):
         if owner in (RESIDENT, UNSEEN):

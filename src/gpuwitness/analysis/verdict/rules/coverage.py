@@ -1,7 +1,7 @@
 """We could not see all that happened."""
 
 from gpuwitness.analysis.measure.process_table import HIDDEN
-from gpuwitness.analysis.timing import NEAR_LISTING_NS, SLOW_ANSWER_NS
+from gpuwitness.analysis.timing import LONGEST_PAUSE_NS, SLOW_ANSWER_NS
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.analysis.verdict.rule import AGAIN, Found, unqualified, when
 from gpuwitness.evidence.coverage import GapCode, Kind
@@ -52,7 +52,7 @@ def census_late(gpu: GpuFacts) -> Found:
     """The process list went unread: for 2 s, 0.5 s under MPS or with no trace, 0.11 s if pid 0 is excused."""
     rests_on_census = gpu.coverage.evidence != "traced" or gpu.ids.has_mps
     lengths = (gap.end_ns - gap.start_ns for gap in gpu.coverage.gaps_of("census_late"))
-    too_long = [ns for ns in lengths if ns > (NEAR_LISTING_NS if rests_on_census else SLOW_ANSWER_NS)]
+    too_long = [ns for ns in lengths if ns > (LONGEST_PAUSE_NS if rests_on_census else SLOW_ANSWER_NS)]
     return [{"length": format_duration(ns)} for ns in too_long[:1]]
 
 
@@ -143,7 +143,7 @@ def selftest_needed(gpu: GpuFacts) -> Found:
         return
     if backend := gpu.coverage.untried_backend:
         yield {"detail": f"The {backend} backend has never run on real hardware"}
-    elif gpu.coverage.evidence == "traced" and gpu.ids.job_was_there_first and gpu.trace_is_empty:
+    elif gpu.coverage.evidence == "traced" and gpu.ids.job_had_context_before and gpu.trace_is_empty:
         yield {"detail": "The trace is empty, which a dead one would be too"}
 
 
