@@ -16,18 +16,8 @@ from gpuwitness.evidence.stream import AnyRecord, Frame
 
 _ORDER = (Host, HostClock, Metered, Gpu, SelftestOutcome, Process, Unavailable, Coverage, ClockPair)
 """Records that others lean on come first in a checkpoint."""
-_PASSING = (
-    Switches
-    | LoadSamples
-    | Gap
-    | Openers
-    | Work
-    | RunningTime
-    | Origin
-    | OtherEngineRecord
-    | ActivityRecord
-    | MemoryRecord
-)
+_OF_A_MOMENT = Switches | LoadSamples | Gap | Openers | Work | RunningTime | Origin
+_PASSING = _OF_A_MOMENT | OtherEngineRecord | ActivityRecord | MemoryRecord
 """They tell of one moment or period, so a later reader has no need of them."""
 
 

@@ -34,4 +34,7 @@ def test_time_that_may_be_the_jobs_is_within_its_bounds():
 @pytest.mark.parametrize("period", [{}, {"start": "1s"}, {"end": "1s"}])
 def test_a_period_does_not_change_what_is_tolerated(period):
     rules = gpuwitness.Rules(tolerate_ns=7 * MS)
-    assert gpuwitness.load(DATA / "neighbour-reuses-pid.gpuw", rules=rules, **period).verdict == "exclusive"
+    report = gpuwitness.load(DATA / "neighbour-reuses-pid.gpuw", rules=rules, **period)
+    assert codes(report) == {
+        "other_allocations"
+    }  # its stays are tolerated, and its new context's memory is not

@@ -38,8 +38,7 @@ class CopyFacts:
         self._coverage, self._neighbours = coverage, neighbours
         self._engines, self._memory = ids.device.other_engines, ids.device.process_list.memory
         self._has_counters = bool(self._engines.counters.pcie_bytes_per_second)
-        is_untraced = "copy" in (coverage.untraced_engines or ())
-        self.can_be_bounded = self._has_counters or not is_untraced
+        self._is_untraced = is_untraced = "copy" in (coverage.untraced_engines or ())
         self.suspects = list(filter(self._is_suspect, ids.lifetimes)) if is_untraced else []
         may_be_unlisted = is_untraced and not ids.lists_everyone and OUTSIDE not in options.allow
         has_unlisted_holder = self._memory.has_unlisted_holder
@@ -59,6 +58,10 @@ class CopyFacts:
             if has_computed or (is_newcomer and self._coverage.evidence == "traced"):
                 return False
         return not self._engines.is_idle(owner, self._window)
+
+    def can_tolerate(self, intruder: Owner) -> bool:
+        """Whether --tolerate, which excuses no copies, can be enough."""
+        return not self._is_untraced or (self._has_counters and not self.allocated(intruder))
 
     def allocated(self, owner: Owner) -> bool:
         """Whether its listed memory changed by much between two polls in the window."""

@@ -129,7 +129,7 @@ class GpuFacts:
             options.append(self._allow([intruder]))
         elif self.ids.pids_are_ours and (holders := self.roles.hidden_holders()):
             options.append(self._allow(owner for owner in holders if self.roles[owner] != "display"))
-        if self.neighbours.intrusion_ns is not None and self.copies and self.copies.can_be_bounded:
+        if self.neighbours.intrusion_ns is not None and self.copies and self.copies.can_tolerate(intruder):
             options.append(f"--tolerate {round_up(self.neighbours.intrusion_ns)}")
         return f", or excuse it with {' or '.join(options)}" if any(options) else ""
 

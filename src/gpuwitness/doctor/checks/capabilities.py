@@ -103,9 +103,7 @@ class _GpuChecks:
         if readings.platform == "wsl2":
             yield "A process of another distro shows at best under a name of its own choosing.", None
         elif not self._survey.in_host_pid_namespace:
-            message = (
-                "Processes outside this PID namespace have no names, and the job's host pids are inferred."
-            )
+            message = "Processes outside this PID namespace have no names, and host pids are inferred."
             yield message, Fix("Share the host's pids: docker run --pid=host, or hostPID in Kubernetes.")
         elif _has_hidepid(readings) and not _has_cap_sys_ptrace(readings):
             yield "/proc is mounted with hidepid, which may hide their names.", fixes.OBSERVE_AS_ROOT

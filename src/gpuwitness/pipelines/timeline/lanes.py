@@ -12,17 +12,8 @@ from gpuwitness.pipelines.timeline.raw_events import RawEvents
 from gpuwitness.report.labels import Identity, title
 
 CLOCK, JOB, GAPS = "Clock", "Job", "Gaps in coverage"
-_ORDER = (
-    CLOCK,
-    JOB,
-    from_steps.ENGINE,
-    from_steps.UNSEEN_LANE,
-    GAPS,
-    from_steps.LOAD,
-    from_steps.NO_LOAD,
-    "Memory",
-    "Power",
-)
+_ENGINE_LANES = from_steps.ENGINE, from_steps.UNSEEN_LANE
+_ORDER = CLOCK, JOB, *_ENGINE_LANES, GAPS, from_steps.LOAD, from_steps.NO_LOAD, "Memory", "Power"
 
 
 class _Who(NamedTuple):

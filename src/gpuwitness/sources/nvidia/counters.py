@@ -17,9 +17,8 @@ _PCIE_WRAP_BYTES = 1 << 32
 
 def open_counters(nvml: Nvml, clock: Clock, index: int, uuid: str) -> "GpmCounters | PcieCounters | None":
     """None if the GPU has neither kind. `GPUWITNESS_NO_GPM=1` leaves GPM unused."""
-    for kind in (
-        (PcieCounters,) if os.environ.get("GPUWITNESS_NO_GPM") == "1" else (GpmCounters, PcieCounters)
-    ):
+    avoids_gpm = os.environ.get("GPUWITNESS_NO_GPM") == "1"
+    for kind in (PcieCounters,) if avoids_gpm else (GpmCounters, PcieCounters):
         with suppress(NvmlError):
             return kind(nvml, clock, index, uuid)
     return None
