@@ -318,12 +318,12 @@ class StandInNvml(Nvml):
         return PCIE_BYTES_PER_SECOND
 
     def gpm_rates(self, index: int) -> GpmRates | None:
-        """Like the real ones, the counters are renewed every 100 ms."""
+        """Like the real ones, the counters are renewed every 100 ms, and are then already old."""
         if not self._world.has_gpm:
             self._not_recorded(index)
         since_ns, until_ns = (
             self._gpm_ns.get(index),
-            self._world.now_ns - (self._world.now_ns + 37 * 10**6) % 10**8,
+            self._world.now_ns - (self._world.now_ns + 37 * 10**6) % 10**8 - 70 * 10**6,
         )
         self._gpm_ns[index] = until_ns
         if since_ns in (None, until_ns):

@@ -246,7 +246,9 @@ def frames(scenario):
     first = observer.frame(view.now_ns, [host, read_clocks(clock), *passed])
     sent.append((0, observer.frame(_ns(0), [Job(_ns(0), ("job",), (procfs.key(SUBREAPER_PID),))])))
     # An observer that wakes says that the job has ended before it reads its backlog.
-    sent.append((end_ms - 1e-6, observer.frame(_ns(end_ms), [JobEnd(_ns(end_ms), 0)])))
+    sent.append(
+        (end_ms - 1e-6, observer.frame(_ns(end_ms), [JobEnd(_ns(end_ms), None if scenario.attaches else 0)]))
+    )
     sent.sort(
         key=lambda pair: (
             after(scenario.stopped["observer"], pair[0]) if pair[1].source != OBSERVER else pair[0]

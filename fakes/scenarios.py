@@ -1,6 +1,6 @@
 """Random synthetic scenarios with a known truth: who lived, held a context and computed, and when.
 
-The timings are those of the real recordings. `tests/witness.py` turns a scenario into evidence.
+The timings are those of the real recordings. `scenario_evidence` turns a scenario into evidence.
 Times are milliseconds since the job's launch.
 """
 
@@ -85,7 +85,7 @@ class Scenario:
         self.loses_silently = chance.random() < 0.2
         self.has_hidepid = chance.random() < 0.2
         self.attaches = chance.random() < 0.1
-        """The job's first process has its context already, as with --pid."""
+        """The job's first process has its context already, as under `watch()`."""
         self.actors, self.contexts, self._pids = [], [], itertools.count(5000)
         self._cast_job()
         for _ in range(chance.choice([0, 1, 1, 1, 2, 3])):

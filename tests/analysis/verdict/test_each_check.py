@@ -12,7 +12,6 @@ from fakes.synthetic import (
     START_NS,
     THERE_ALL_ALONG,
     frames,
-    job_task,
     recording,
     visited_by,
 )
@@ -79,8 +78,11 @@ def test_a_pid_of_the_job_that_computes_after_it_has_left_the_list():
 
 
 def test_a_descendant_that_outlives_the_command():
-    stream = frames(recording([(JOB, 200, None)], [(JOB, "compute", 150, None)]), {JOB: lambda _: job_task()})
-    assert codes(report_of(changed(stream, JobEnd, lambda end: replace(end, status=None)))) == set()
+    stream = frames(
+        recording([(JOB, 200, 1000), (JOB, 1000.1, None)], [(JOB, "compute", 150, None)]),
+        job_was_running=True,
+    )
+    assert codes(report_of(stream)) == set()
     assert codes(report_of(changed(stream, JobEnd, lambda end: replace(end, status=0)))) == {
         "descendant_remains"
     }

@@ -210,11 +210,11 @@ def without_polls(raw, start_ms, end_ms):
     return raw | {"polls": [p for p in raw["polls"] if not start_ms < (p["t_ns"] - START_NS) / MS < end_ms]}
 
 
-@pytest.mark.parametrize(("visit", "expected"), [([], set()), ([(OTHER, 900, 901)], {"window_unproven"})])
-def test_process_that_we_missed_may_have_opened_the_window(visit, expected):
+@pytest.mark.parametrize("visit", [[], [(OTHER, 900, 901)]])
+def test_process_that_we_missed_may_have_opened_the_window(visit):
     stays = [(101, 200, 300), *visit, (JOB, 2000, 2800)]
     raw = recording(stays, [(JOB, "compute", 1950, 2850), THERE_ALL_ALONG])
-    assert codes(report_of(frames(raw, {101: lambda _: None}))) == expected
+    assert codes(report_of(frames(raw, {101: lambda _: None}))) == {"window_unproven"}
 
 
 def test_process_that_the_census_missed_in_a_namespace_is_no_stranger():

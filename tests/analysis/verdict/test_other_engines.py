@@ -15,6 +15,7 @@ from gpuwitness.evidence.processes import Census
 from gpuwitness.pipelines.monitor.feeds import snapshots_of
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report.labels import COPY_LOAD
+from gpuwitness.sources.nvidia.counters import _GPM_AGE_NS
 from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.units import MS, SECOND
 from gpuwitness.views import text
@@ -94,6 +95,15 @@ def quiet_tenth():
         lambda r: replace(r, received_bytes=0, sent_bytes=0),
     )
     return changed(frames, LoadSamples, lambda r: replace(r, device=[(a, b, 1) for a, b, _ in r.device]))
+
+
+def test_a_late_reading_of_gpm_does_not_make_the_jobs_load_look_like_copies():
+    """It was recorded with half the age that the source now states."""
+    late = changed(stream("late-gpm"), DeviceCounters, lambda each: replace(each, age_ns=_GPM_AGE_NS))
+    assert (codes(report_of(stream("late-gpm"))), report_of(late).verdict) == (
+        {"copies_possible"},
+        "exclusive",
+    )
 
 
 def test_the_budget_holds_in_each_second_and_over_a_short_window():

@@ -95,7 +95,18 @@ def test_spoilt_run_is_never_exclusive():
     assert len(seeds_with(("spoilt", "contended"))) > 50
 
 
-@pytest.mark.parametrize("seed", [1235, 10732, 18160, 20971])
+FOUND_BY_LONGER_RUNS = {
+    "at the edges": [1235, 10732, 18160, 20971],
+    "an older process of the job that we may not look at": [200316, 209797, 251688, 260542],
+    "a process of the job within one pause of the polls, beside a copier": [210623, 222887],
+    "an allowed process that is listed as the job ends": [260365, 277262, 277977],
+    "a process of the job that is killed early, as an older holder first runs": [276494],
+    "a later process of the job behind the display's pid 0": [281689],
+    "a pid that is reused within one pause": [288473],
+}
+
+
+@pytest.mark.parametrize("seed", [seed for seeds in FOUND_BY_LONGER_RUNS.values() for seed in seeds])
 def test_spoilt_scenes_that_longer_runs_found(seed):
     assert outcome(seed) in {("spoilt", "contended"), ("spoilt", "unqualified"), ("neither", "unqualified")}
 

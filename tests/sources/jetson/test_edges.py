@@ -63,7 +63,7 @@ def test_a_job_is_no_stranger_to_itself(run, linger_ns, loads):
 
 def test_the_ring_keeps_what_happens_while_we_are_stopped(run, linger_ns):
     board = {"linger_ns": linger_ns, "stopped": range(at(0.45), at(1.0))}
-    assert run(scene(BRIEF_JOB, **board)[0]).verdict == "exclusive"
+    assert codes(run(scene(BRIEF_JOB, **board)[0])) <= {"pid_reused"}  # the job ended while we were stopped
     assert run(scene(BRIEF_JOB, visit(0.6), **board)[0]).verdict == "contended"
 
 

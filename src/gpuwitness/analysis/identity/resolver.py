@@ -17,7 +17,7 @@ from gpuwitness.analysis.measure.process_table import HIDDEN, NOT_PROCESSES, RES
 from gpuwitness.analysis.timing import CREATION_WORK_NS, LISTED_LATE_NS, NEAR_LISTING_NS, SOONEST_STAY_NS
 from gpuwitness.evidence.coverage import Coverage, Kind
 from gpuwitness.evidence.job import JobScope
-from gpuwitness.evidence.processes import Process
+from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Process
 from gpuwitness.intervals import Interval
 from gpuwitness.report.labels import Identity
 from gpuwitness.units import FOREVER
@@ -144,9 +144,12 @@ class Resolver:
 
     @cached_property
     def hidden_by_proc(self) -> list[ContextLifetime]:
-        """New processes that `/proc` does not show, as with `hidepid`. They may be the job's."""
-        lifetimes = self.lifetimes.items() if self.pids_are_ours else ()
-        return [lifetime for owner, lifetime in lifetimes if not (owner.process or lifetime.preexisting)]
+        """The listed processes that we may not look at, as with `hidepid`, and that may be the job's."""
+        job, end = self.analysis.job, self.analysis.job_end
+        is_attached = any(scope != JobScope() for scope in self.analysis.job_scopes)
+        is_attached |= bool(job and len(job.roots) > 1) or bool(end and end.status is None)
+        nameless = (lifetime for owner, lifetime in self.lifetimes.items() if not owner.process)
+        return [lifetime for lifetime in nameless if is_attached or not lifetime.preexisting]
 
     def escaped_census(self, traced: Owner) -> bool:
         """Whether it may have created a context, worked and gone between two polls that were far apart."""
@@ -213,11 +216,8 @@ class Resolver:
     @cached_property
     def may_hide_part_of_job(self) -> bool:
         """In a namespace we may not look at another user's process, so it may be the job's."""
-        if not (job := self.analysis.job) or self.pids_are_ours or HIDDEN not in self._traced.spans:
-            return False
-        is_attached = len(job.roots) > 1 or any(scope != JobScope() for scope in self.analysis.job_scopes)
-        nameless = (lifetime for owner, lifetime in self.lifetimes.items() if not owner.process)
-        return any(is_attached or not lifetime.preexisting for lifetime in nameless)
+        is_possible = self.analysis.job and not self.pids_are_ours and HIDDEN in self._traced.spans
+        return bool(is_possible and self.hidden_by_proc)
 
     def outlived_the_command(self, listed: Owner) -> bool:
         job, end, process = self.analysis.job, self.analysis.job_end, self.process(listed)
@@ -228,21 +228,25 @@ class Resolver:
 
     def ran_after_leaving(self, traced: Owner) -> bool:
         listed = self.matches.groups[traced].listed if traced in self.matches.groups else {traced}
-        gone = [self.lifetimes[each].gone_ns or FOREVER for each in listed if each in self.lifetimes]
+        gone = [_may_be_gone_ns(self.lifetimes[each]) for each in listed if each in self.lifetimes]
         if not gone and traced.process:
             gone = [self.process_table.exits_ns.get(traced.process, FOREVER)]
         span = None if traced in self.clients else self._traced.whole(traced)
         return bool(span and gone and span.last_start_ns > max(gone) + SOONEST_STAY_NS)
 
     def may_be_mismatched(self, listed: Owner) -> bool:
-        """It may have no pid in the trace at all, and a process outside may have come at that time."""
+        """It may have no pid in the trace at all, and another process may have first run at that time."""
         group, lifetime = self.matches.groups.get(listed), self.lifetimes.get(listed)
-        if not (group and lifetime and lifetime.ended_early):
+        if not (group and lifetime):
             return False
+        if listed not in self.job_owners and lifetime.gone_ns is None:  # its first stay may be yet to come
+            return lifetime.first_ns + NEAR_LISTING_NS > self.analysis.job_period.end_ns
         spans = filter(None, map(self._traced.whole, group.traced))
         period = Interval(lifetime.first_ns, max(lifetime.last_ns, *(span.start_ns for span in spans)))
         memory = self.device.process_list.memory
-        return any(map(period.touches, self.census_pauses)) or not memory.is_all_listed(period)
+        has_rival = any(t.preexisting and t.overlaps(*period) for t in self.lifetimes.values())
+        has_rival |= any(map(period.touches, self.census_pauses)) or not memory.is_all_listed(period)
+        return lifetime.ended_early and has_rival
 
     def more_pids_than_processes(
         self, traced: Collection[Owner], others: Iterable[Owner]
@@ -295,3 +299,8 @@ class Resolver:
             and process.start_ns <= span.start_ns
             and not (owner in self.matches.groups and self.matches.groups[owner].is_one_to_one)
         }
+
+
+def _may_be_gone_ns(lifetime: ContextLifetime) -> int:
+    """In a long pause between two polls, it can leave and another come under its pid."""
+    return min(lifetime.gone_ns, lifetime.last_ns + SHORTEST_CONTEXT_NS) if lifetime.gone_ns else FOREVER

@@ -58,7 +58,9 @@ class GpuFacts:
 
     @cached_property
     def in_margin(self) -> list[Owner]:
-        owners = (owner for owner in self.ids.owners if self.roles[owner] in ("other", "unknown", "system"))
+        owners = [owner for owner in self.ids.owners if self.roles[owner] in ("other", "unknown", "system")]
+        # The excuse of pid 0 rests on who held a context in the proven window.
+        owners += [HIDDEN] if self.ids.hidden_by_proc and HIDDEN not in owners else []
         return ran_in_margin(self.ids, self.window, owners)
 
     @property

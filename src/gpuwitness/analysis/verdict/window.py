@@ -29,13 +29,12 @@ def ran_in_margin(ids: Resolver, window: Interval | None, unexcused: Iterable[Ow
     """Those who computed outside the proven window, at a time when it may have been open after all.
 
     It may be longer if a poll was late as the job left, or if a process came whose owner we could not see.
+    Such a process counts by itself, since a neighbour may have copied beside it.
     """
     others = [owner for owner in unexcused if owner not in (RESIDENT, UNSEEN) and owner not in ids.clients]
     missed = [owner for owner in others if _may_be_missed_job(ids, window, owner)]
-    longest: dict[Owner, Interval | None] = dict.fromkeys(others, _longest(ids, window, missed))
-    if len(missed) == 1 and missed != [HIDDEN]:  # one process is no neighbour of its own
-        longest[missed[0]] = _longest(ids, window, [])
-    return [owner for owner in others if _stays(ids, owner, longest[owner]) > _stays(ids, owner, window)]
+    longest = _longest(ids, window, missed)
+    return [owner for owner in others if _stays(ids, owner, longest) > _stays(ids, owner, window)]
 
 
 def _may_be_missed_job(ids: Resolver, window: Interval | None, owner: Owner) -> bool:

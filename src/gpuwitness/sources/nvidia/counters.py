@@ -9,8 +9,8 @@ from gpuwitness.sources.nvidia.nvml import LinkCounts, Nvml, NvmlError
 from gpuwitness.sources.system import Clock
 from gpuwitness.units import MS, SECOND
 
-_GPM_RENEWAL_NS = 100 * MS
-"""GPM's counters are renewed this often, so two readings that are closer may show nothing."""
+_GPM_AGE_NS = 200 * MS
+"""GPM's counters are renewed every 100 ms, and a reading has been up to 190 ms behind."""
 _GPM_PERIOD_NS = 190 * MS
 _PCIE_WRAP_BYTES = 1 << 32
 
@@ -36,8 +36,8 @@ class GpmCounters:
         self._read_ns = clock.now_ns()
 
     def read(self, final: bool) -> Iterator[DeviceCounters]:
-        if final:  # or the last 100 ms would be missing
-            self._clock.sleep(_GPM_RENEWAL_NS + 5 * MS)
+        if final:  # or the end would be missing
+            self._clock.sleep(_GPM_AGE_NS + 5 * MS)
         elif self._clock.now_ns() - self._read_ns < _GPM_PERIOD_NS:
             return
         rates = self._nvml.gpm_rates(self._index)
@@ -47,7 +47,7 @@ class GpmCounters:
             traffic = round(rates.received * seconds), round(rates.sent * seconds)
             period = start_ns, self._read_ns
             yield DeviceCounters(
-                self._uuid, *period, *traffic, self._capacity, rates.graphics_percent, _GPM_RENEWAL_NS
+                self._uuid, *period, *traffic, self._capacity, rates.graphics_percent, _GPM_AGE_NS
             )
 
 

@@ -45,7 +45,7 @@ class Counters:
         """From the first reading to the last."""
         self.have_ended = False
         self._recent: deque[DeviceCounters] = deque()
-        self._read_ns = -FOREVER
+        self._read_ns, self._quiet_since_ns = -FOREVER, FOREVER
 
     def add(self, reading: DeviceCounters) -> None:
         start_ns, end_ns, age_ns = reading.start_ns, reading.end_ns, reading.age_ns
@@ -55,8 +55,10 @@ class Counters:
             self.missed.add(missed := Interval(self._read_ns - age_ns, start_ns), missed.length_ns)
         share, longest = _link_share(reading), Interval(start_ns - age_ns, end_ns)
         self.link.add(longest, share * longest.length_ns)
-        if share < QUIET_SHARE and start_ns < end_ns - age_ns:
-            self.quiet.add(Interval(start_ns, end_ns - age_ns), gap_ns=age_ns)
+        since_ns = min(self._quiet_since_ns, start_ns) if self._read_ns == start_ns else start_ns
+        self._quiet_since_ns = since_ns if share < QUIET_SHARE else FOREVER
+        if self._quiet_since_ns < end_ns - age_ns:
+            self.quiet.add(Interval(since_ns, end_ns - age_ns))
         self.covered = Interval(min(self.covered.start_ns, start_ns), end_ns - age_ns)
         self._read_ns, self.pcie_bytes_per_second = end_ns, reading.pcie_bytes_per_second
         self._recent.append(reading)

@@ -107,6 +107,7 @@ def mps_neighbour(gpu: GpuFacts) -> Found:
 @unqualified(
     "{who} computed at a time when we cannot tell whether the job was on the GPU.",
     WAIT + ", and leave the observer some CPU time.",
+    hidden_by=("hidden_job",),
 )
 def window_unproven(gpu: GpuFacts) -> Found:
     """Someone else computed when the window may still, or already, have been open."""
@@ -136,21 +137,19 @@ def resident_unproven(gpu: GpuFacts) -> Found:
         yield {"detail": "the samples and the trace disagree on who was running at that moment"}
 
 
-@unqualified(
-    "{who} had left the GPU when its pid computed again, so that may have been another process.", AGAIN
-)
+@unqualified("{who} may have left the GPU when its pid last computed, as another process.", AGAIN)
 def pid_reused(gpu: GpuFacts) -> Found:
-    """A pid of the job computed after the driver had stopped listing its process."""
+    """A pid of the job computed well after the driver last listed its process."""
     return map(gpu.about, filter(gpu.ids.ran_after_leaving, sorted(gpu.ids.job_owners, key=str)))
 
 
 @unqualified(
-    "{who} ended while it was creating its context, so the pid that we matched it to may be another's.",
+    "{who} was listed only while it was creating its context, so its host pid may be another's.",
     f"Run the job again, or {HOST_PIDS}.",
 )
 def listed_briefly(gpu: GpuFacts) -> Found:
-    """In a PID namespace, a process of the job may never have reached the engine, and another came then."""
-    return map(gpu.about, filter(gpu.ids.may_be_mismatched, sorted(gpu.ids.job_owners, key=str)))
+    """In a PID namespace, an excused process may never have reached the engine, and another came then."""
+    return map(gpu.about, filter(gpu.ids.may_be_mismatched, filter(gpu.is_excused, gpu.ids.lifetimes)))
 
 
 @unqualified(
