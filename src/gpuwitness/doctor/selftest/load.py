@@ -56,6 +56,11 @@ def command(plan: Plan) -> list[str]:
     return [sys.executable, "-m", __name__, msgspec.json.encode(plan).decode()]
 
 
+def environment_for(uuid: str) -> dict[bytes, bytes]:
+    """Only NVIDIA's desktop driver gives UUIDs that CUDA knows. The others have a single GPU."""
+    return os.environb | ({b"CUDA_VISIBLE_DEVICES": uuid.encode()} if uuid.startswith("GPU-") else {})
+
+
 def main(plan: Plan) -> None:
     spinner = Spinner()
     if plan.wait_for is None:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
-from gpuwitness.doctor.selftest.load import Plan, Truth, command
+from gpuwitness.doctor.selftest.load import Plan, Truth, command, environment_for
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Rules
 from gpuwitness.pipelines.run.request import Request
@@ -49,8 +49,7 @@ def survey() -> tuple[Analysis, Report]:
 
 def run_loads(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path | None = None) -> LoadRun:
     """The neighbour creates its context beforehand, and starts its kernels when the job triggers it."""
-    # Only NVIDIA's desktop driver gives UUIDs that CUDA knows. The others have a single GPU.
-    environment = os.environb | ({b"CUDA_VISIBLE_DEVICES": uuid.encode()} if uuid.startswith("GPU-") else {})
+    environment = environment_for(uuid)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuwitness-")))
         job = replace(job, truth=str(folder / "job"))

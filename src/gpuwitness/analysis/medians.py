@@ -1,0 +1,35 @@
+"""Medians and their ratios with 95% intervals, which assume nothing about the distribution."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+LEAST_COUNT = 6
+"""The extremes of fewer values hold the median less than 95 times in 100."""
+
+
+class Estimate(NamedTuple):
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def median(values: ArrayLike) -> Estimate | None:
+    """The interval lies between two of the values, by the binomial distribution of their ranks."""
+    ordered = np.sort(np.asarray(values, np.float64))
+    if (count := len(ordered)) < LEAST_COUNT:
+        return None
+    outside = max(0, math.floor((count - 1) / 2 - 0.98 * math.sqrt(count)))
+    return Estimate(float(np.median(ordered)), float(ordered[outside]), float(ordered[-1 - outside]))
+
+
+def ratio(new: Estimate, base: Estimate) -> Estimate:
+    """Of two independent, positive figures. Their relative errors add in quadrature."""
+    down = math.hypot(math.log(new.value / new.low), math.log(base.high / base.value))
+    up = math.hypot(math.log(new.high / new.value), math.log(base.value / base.low))
+    value = new.value / base.value
+    return Estimate(value, value * math.exp(-down), value * math.exp(up))
