@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # type checkers go by the name, and importing `typing` takes milliseconds
 if TYPE_CHECKING:
+    from gpuwitness.api.bench import Comparison, Timing, bench, compare, do_bench
     from gpuwitness.api.monitor import Monitor
     from gpuwitness.api.reports import load, run
     from gpuwitness.api.watch import Watch, watch
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from gpuwitness.report.snapshot import Event, Snapshot
 else:
     _HOMES = {
+        **dict.fromkeys(("Comparison", "Timing", "bench", "compare", "do_bench"), "api.bench"),
         "Event": "report.snapshot",
         "GpuwitnessError": "errors",
         "Monitor": "api.monitor",
@@ -40,13 +42,18 @@ else:
 
 
 __all__ = [
+    "Comparison",
     "Event",
     "GpuwitnessError",
     "Monitor",
     "Report",
     "Rules",
     "Snapshot",
+    "Timing",
     "Watch",
+    "bench",
+    "compare",
+    "do_bench",
     "load",
     "run",
     "watch",

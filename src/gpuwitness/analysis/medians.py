@@ -1,7 +1,7 @@
 """Medians and their ratios with 95% intervals, which assume nothing about the distribution."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,3 +33,12 @@ def ratio(new: Estimate, base: Estimate) -> Estimate:
     up = math.hypot(math.log(new.high / new.value), math.log(base.value / base.low))
     value = new.value / base.value
     return Estimate(value, value * math.exp(-down), value * math.exp(up))
+
+
+def change(found: Estimate, tolerance: float) -> Literal["same", "slower", "faster", "unknown"]:
+    """Of a ratio of times. It is unknown if the interval has room for both no change and a real one."""
+    if found.low > 1 and found.value > 1 + tolerance:
+        return "slower"
+    if found.high < 1 and found.value < 1 / (1 + tolerance):
+        return "faster"
+    return "same" if 1 / (1 + 2 * tolerance) <= found.low and found.high <= 1 + 2 * tolerance else "unknown"

@@ -56,6 +56,8 @@ DISORDER_NS = 50 * MS
 """Times may be out of order by less than this: hidden ones are blurred, and the clock's offset moves."""
 LOSS_TOLD_WITHIN_NS = SECOND
 """A loss of records is reported by the drain after it."""
+EVENT_ERROR_NS = 30 * US
+"""Between a CUDA event's time as we place it and the trace's. The host sees an event a few µs late."""
 
 # WSL2, by Microsoft's sources
 GUEST_SLACK_NS = 100 * MS

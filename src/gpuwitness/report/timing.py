@@ -38,11 +38,23 @@ class Timing(msgspec.Struct, kw_only=True):
     """Both are medians over the calls that count."""
     plain_median_ns: int | None = None
     """Of all calls, disturbed or not."""
+    timer: Literal["events", "host"] = "events"
     gpu: str | None = None
     """Its name."""
     reasons: list[Reason] = []
     """Why calls were dropped, and because of whom."""
     samples: list[Sample] = []
+
+
+class Comparison(msgspec.Struct):
+    """The candidate's median over the baseline's, with its 95% interval."""
+
+    verdict: Literal["same", "slower", "faster", "unknown"]
+    ratio: float | None
+    low: float | None
+    high: float | None
+    baseline: Timing
+    candidate: Timing
 
 
 class SavedTimings(msgspec.Struct):

@@ -66,6 +66,9 @@ class Device:
         self.settled_ns = start_ns
         self.stay_owners = StayOwners(process_table)
         self.hides_other_users = False
+        self.keeps_stays = False
+        """For `recent_stays`, until they are forgotten."""
+        self._kept = [Stays.none()]
         self._coverage_log = coverage_log
         self._clock, self._samples, self._splitter = GpuClock(), SampleQueue(), Splitter()
         self._stays = Stays.none()
@@ -123,6 +126,12 @@ class Device:
         """The stays that are not in the occupancy yet, since they end after `settled_ns`."""
         return Stays.join([self._stays[self._recorded :], self.decoder.open_stay()])
 
+    def recent_stays(self) -> Stays:
+        """Up to the latest record, whether settled or not."""
+        self._assemble()
+        self._kept = [Stays.join(self._kept)]
+        return Stays.join([*self._kept, self.decoder.open_stay()])
+
     def start_job(self, t_ns: int) -> None:
         self.mark(t_ns)
         self.peaks, self.use_over_time = Peaks(), UseOverTime()
@@ -170,6 +179,7 @@ class Device:
     def forget(self, before_ns: int, matched: Collection[Owner]) -> None:
         """A `matched` pid is known by its first stay, however long ago that was. So is any holder's."""
         self.other_engines.forget(self.settled_ns)
+        self._kept = [Stays.join(self._kept).between(before_ns, FOREVER)]
         for part in (self.process_list, self.sampled, self.trace_health, self.load_while_empty):
             part.forget(before_ns)
         holders = self.process_list.lifetimes
@@ -238,6 +248,7 @@ class Device:
         stays, gaps = self.decoder.assemble(self._coverage_log.end_ns)
         self._coverage_log.gaps += gaps
         self._stays = Stays.join([self._stays, stays])
+        self._kept += [stays] * self.keeps_stays
         if self._tracing and self._tracing.coverage.silent_loss and not self._tracing.coverage.evicts_idle:
             self.trace_health.look_for_holes(before, Stays.join([stays, self.decoder.open_stay()]))
 

@@ -75,6 +75,10 @@ class UsedMemory:
         levels = [level for since_ns, level in self._unlisted if since_ns <= t_ns]
         return (levels[-1] == _Unlisted.MUCH or min(levels) == _Unlisted.LITTLE) if levels else None
 
+    def may_have_unlisted_holder(self, period: Interval) -> bool:
+        came = (level for t_ns, level in self._unlisted if period.start_ns < t_ns <= period.end_ns)
+        return self.has_unlisted_holder(period.start_ns) is not False or _Unlisted.MUCH in came
+
     def is_all_listed(self, period: Interval) -> bool:
         """Whether the lists explained the used memory throughout."""
         before = [level for since_ns, level in self._unlisted if since_ns <= period.start_ns][-1:]

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuwitness.analysis.measure.kernels.preemption import saves
 from gpuwitness.analysis.measure.load.switch_costs import NEAR_NS, UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
 from gpuwitness.analysis.measure.totals import Step
@@ -65,11 +66,4 @@ class Residency:
         )
 
     def saves(self, owner: Owner, start: Ints, end: Ints) -> tuple[Ints, Ints]:
-        """For each interval: how often the end of a time slice preempted the owner in it, and by how much
-        those stays outlasted the slice.
-        """
-        stays = self._stays[owner]
-        beyond = stays.end - stays.start - self.costs.bare_slice_ns
-        timed = (beyond > -NEAR_NS) & (beyond <= self.costs.longest_save_ns)
-        count = stays.sum_but_last(timed.astype(np.int64), start, end)
-        return count, stays.sum_but_last(beyond * timed, start, end)
+        return saves(self._stays[owner], self.costs, start, end)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuwitness.analysis.measure.load.switch_costs import DEAREST_EXIT, NEAR_NS, Costs
+from gpuwitness.intervals import Intervals, Ints
 from gpuwitness.units import US
 
 
@@ -25,6 +26,16 @@ class Cost(NamedTuple):
 
     def capped(self, held_ns: int) -> "Cost":
         return Cost(*(min(each, held_ns) for each in self))
+
+
+def saves(stays: Intervals, costs: Costs, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """For each interval: how many of the stays ended in it with their time slice, and by how much they
+    outlasted the slice.
+    """
+    beyond = stays.end - stays.start - costs.bare_slice_ns
+    timed = (beyond > -NEAR_NS) & (beyond <= costs.longest_save_ns)
+    count = stays.sum_but_last(timed.astype(np.int64), start, end)
+    return count, stays.sum_but_last(beyond * timed, start, end)
 
 
 @dataclass
