@@ -69,6 +69,10 @@ class World:
     def used_bytes(self) -> int | None:
         return None
 
+    def clocks(self) -> tuple[int | None, int | None, int | None]:
+        """The SM and memory clock in MHz, and NVML's clock event reasons. None is refused."""
+        return None, None, None
+
     def totals(self, t_ns: int) -> tuple[float, float]:
         """Up to then: the nanoseconds of graphics and compute work, and the bytes copied to the GPU."""
         return 0, 0
@@ -313,6 +317,18 @@ class StandInNvml(Nvml):
     def memory_bytes(self, index: int) -> tuple[int, int]:
         used = self._world.used_bytes()
         return self._not_recorded(index) if used is None else (used, 80 << 30)
+
+    def sm_mhz(self, index: int) -> int:
+        return self._recorded(self._world.clocks()[0])
+
+    def memory_mhz(self, index: int) -> int:
+        return self._recorded(self._world.clocks()[1])
+
+    def clock_event_reasons(self, index: int) -> int:
+        return self._recorded(self._world.clocks()[2])
+
+    def _recorded(self, value: int | None) -> int:
+        return self._not_recorded(0) if value is None else value
 
     def pcie_bytes_per_second(self, index: int) -> int:
         return PCIE_BYTES_PER_SECOND

@@ -92,6 +92,11 @@ class LiveWorld(World):
     def holders(self, kind):
         return [(pid, 512 << 20) for pid in self._history()[1]] if kind == "compute" else []
 
+    def clocks(self):
+        """`SYNTHETIC_CLOCKS` is the SM clock, the memory clock and the reasons while anyone holds a context."""
+        at_work = os.environ.get("SYNTHETIC_CLOCKS", "1980 2619 0x0")
+        return tuple(int(word, 0) for word in at_work.split()) if self._history()[1] else (345, 2619, 0x1)
+
     def _samples(self):
         """(Unix microseconds, who is resident then, the percentage of the period that anyone was)."""
         now_us, offset_ns = time.time_ns() // 1000, time.time_ns() - time.monotonic_ns()

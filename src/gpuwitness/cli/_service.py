@@ -15,7 +15,9 @@ from gpuwitness.units import MS, SECOND
 from gpuwitness.views.prometheus.exporter import Exporter
 from gpuwitness.views.prometheus.server import Server
 
-_PACE = platforms.PollIntervals(census_ns=200 * MS, samples_ns=900 * MS, drain_ns=200 * MS)
+_PACE = platforms.PollIntervals(
+    census_ns=200 * MS, samples_ns=900 * MS, drain_ns=200 * MS, clocks_ns=200 * MS
+)
 _REPEAT_NS = 600 * SECOND
 
 

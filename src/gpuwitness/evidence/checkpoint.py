@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from gpuwitness.evidence.activity import ActivityRecord
 from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice, RunningTime, Work
+from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.job import Job, JobEnd, JobScope
@@ -43,7 +44,7 @@ class Checkpoint:
                     standing[record] = record
                 case Gpu():
                     standing[Gpu, record.uuid] = record
-                case ClockPair() | Census() | Gauges() | Metered() | SelftestOutcome():
+                case ClockPair() | Census() | Gauges() | ClockSpeeds() | Metered() | SelftestOutcome():
                     standing[type(record), record.gpu] = record
                 case Coverage() | Unavailable():
                     standing[record.kind, record.gpu] = record

@@ -8,6 +8,7 @@ import msgspec
 from gpuwitness.evidence import (
     activity,
     clients,
+    clock_speeds,
     coverage,
     engine,
     job,
@@ -25,6 +26,7 @@ AnyRecord = (
     | machine.Gpu
     | machine.Gauges
     | machine.SelftestOutcome
+    | clock_speeds.ClockSpeeds
     | coverage.Coverage
     | coverage.Unavailable
     | coverage.Gap

@@ -9,6 +9,7 @@ import msgspec
 
 from gpuwitness.evidence.job import Rules
 from gpuwitness.report.activity import ActivityReport
+from gpuwitness.report.clock_speeds import ClockRange
 from gpuwitness.report.memory import UnifiedMemory
 
 Verdict = Literal["exclusive", "contended", "unqualified"]
@@ -103,6 +104,8 @@ class GpuReport(msgspec.Struct, kw_only=True):
     switching_ns: int | None = None
     display_peak_percent: float | None = None
     copy_bound_percent: float | None = None
+    sm_clock_mhz: ClockRange | None = None
+    memory_clock_mhz: ClockRange | None = None
     gaps: list[CoverageGap] = []
     engines_not_covered: list[str] = []
     file: str | None = None

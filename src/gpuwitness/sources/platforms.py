@@ -15,6 +15,7 @@ class PollIntervals(NamedTuple):
     census_ns: int | None = None
     samples_ns: int = SECOND
     drain_ns: int | None = None
+    clocks_ns: int = 100 * MS
 
 
 def plan(poll: PollIntervals) -> list[SourceSpec]:
@@ -33,6 +34,6 @@ def plan(poll: PollIntervals) -> list[SourceSpec]:
         SourceSpec(
             "nvml",
             "gpuwitness.sources.nvidia.census:NvmlSource",
-            {"period_ns": census_ns, "samples_ns": poll.samples_ns},
+            {"period_ns": census_ns, "samples_ns": poll.samples_ns, "clocks_ns": poll.clocks_ns},
         ),
     ]

@@ -179,6 +179,8 @@ class Analysis:
             log = self.coverage_log
             self.devices[uuid] = kind(uuid, log.end_ns, self.process_table, log, self.sleep)
             self.devices[uuid].selftest = self.selftests.get(uuid)
+            for t_ns in (self.totals.from_ns, self.totals.to_ns):
+                self.devices[uuid].clock_speeds.mark(t_ns)
         return self.devices[uuid]
 
     def _publish(self, steps: Iterable[Step]) -> None:

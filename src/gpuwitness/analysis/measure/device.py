@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from gpuwitness.analysis.measure.clock_speeds import ClockSpeedLog
 from gpuwitness.analysis.measure.clocks import GpuClock
 from gpuwitness.analysis.measure.copies.engines import OtherEngines
 from gpuwitness.analysis.measure.copies.threads import Sleep
@@ -25,6 +26,7 @@ from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.analysis.measure.trace_health import LoadWhileEmpty, TraceHealth
 from gpuwitness.analysis.measure.use_over_time import Peaks, UseOverTime
 from gpuwitness.analysis.timing import MISNAMED_NS, PROMPT_POLL_NS, SAMPLE_REACH_NS
+from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.machine import Gauges, Gpu, SelftestOutcome
@@ -38,7 +40,9 @@ _LOOKAHEAD_NS = 100 * MS
 _SAMPLE_WAIT_NS = 3 * SECOND
 _LONGEST_STEP_NS = 60 * SECOND
 
-DeviceRecord = Gauges | ClockPair | Switches | LoadSamples | Census | DeviceCounters | EngineWork
+DeviceRecord = (
+    Gauges | ClockSpeeds | ClockPair | Switches | LoadSamples | Census | DeviceCounters | EngineWork
+)
 
 
 class Device:
@@ -49,6 +53,7 @@ class Device:
     ) -> None:
         self.gpu = Gpu(uuid)
         self.gauges: Gauges | None = None
+        self.clock_speeds = ClockSpeedLog()
         self.selftest: SelftestOutcome | None = None
         self.decoder = SwitchDecoder(uuid)
         self.process_list = ProcessList(process_table)
@@ -102,6 +107,8 @@ class Device:
                 self.gauges = record
                 if record.memory_used_bytes is not None:
                     self.process_list.memory.add_gauge(record.memory_used_bytes, record.t_ns)
+            case ClockSpeeds():
+                self.clock_speeds.add(record)
             case DeviceCounters():
                 self.other_engines.counters.add(record)
             case EngineWork():
@@ -133,12 +140,14 @@ class Device:
         return Stays.join([*self._kept, self.decoder.open_stay()])
 
     def start_job(self, t_ns: int) -> None:
-        self.mark(t_ns)
         self.peaks, self.use_over_time = Peaks(), UseOverTime()
+        self.mark(t_ns)
 
     def mark(self, t_ns: int) -> None:
         self.traced.mark(t_ns)
         self.sampled.mark(t_ns)
+        if self.peaks:
+            self.clock_speeds.mark(t_ns)
 
     def settle(self, watermark_ns: int, step_ns: int) -> Iterator[Step]:
         """A step ends with a load sample, unless none has come for a long time."""
@@ -182,6 +191,7 @@ class Device:
         self._kept = [Stays.join(self._kept).between(before_ns, FOREVER)]
         for part in (self.process_list, self.sampled, self.trace_health, self.load_while_empty):
             part.forget(before_ns)
+        self.clock_speeds.forget(before_ns)
         holders = self.process_list.lifetimes
         pids = (Owner(owner.driver_pid) for owner in holders if owner.driver_pid)
         self.traced.forget(before_ns, {*matched, *holders, *pids, *[HIDDEN] * bool(holders)})

@@ -78,4 +78,4 @@ def _poll_intervals(interval_ns: int) -> platforms.PollIntervals:
     """Waking up is most of a monitor's cost. Every 200 ms is still enough to match pids in a namespace."""
     poll_ns = min(200 * MS, interval_ns // 2)
     samples_ns = min(interval_ns, SECOND) - poll_ns // 2
-    return platforms.PollIntervals(poll_ns, samples_ns=samples_ns, drain_ns=poll_ns)
+    return platforms.PollIntervals(poll_ns, samples_ns=samples_ns, drain_ns=poll_ns, clocks_ns=poll_ns)

@@ -1,9 +1,9 @@
 """NVML's lists of who holds a context, its load samples and its counters, as evidence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar, get_args
+from typing import get_args
 
 from gpuwitness.evidence.coverage import Coverage, Gap, Kind
 from gpuwitness.evidence.machine import Gauges, Gpu
@@ -11,8 +11,9 @@ from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Census, ContextKi
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.identities import Identities
 from gpuwitness.sources.nvidia import DEVICE_PREFIX, OTHER_ENGINES, refusals
+from gpuwitness.sources.nvidia.clock_speeds import ClockReader
 from gpuwitness.sources.nvidia.counters import GpmCounters, PcieCounters, open_counters
-from gpuwitness.sources.nvidia.nvml import NOT_SUPPORTED, Nvml, NvmlError
+from gpuwitness.sources.nvidia.nvml import NOT_SUPPORTED, Nvml, NvmlError, optional
 from gpuwitness.sources.nvidia.samples import Sampler
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
@@ -27,7 +28,6 @@ _LOCKED_NS = 3 * MS
 """The lists take this long only if someone holds the driver's lock, as an allocation does."""
 _PID_LIMIT = 1 << 22
 _NOT_AVAILABLE = (1 << 64) - 1
-_T = TypeVar("_T")
 
 
 @dataclass
@@ -37,6 +37,7 @@ class _ListedGpu:
     index: int
     uuid: str
     sampler: Sampler
+    clocks: ClockReader
     holders: tuple[Holder, ...] | None = None
     used_bytes: tuple[int, ...] = ()
     polled_ns: int | None = None
@@ -57,16 +58,17 @@ class NvmlSource:
         nvml: Nvml | None = None,
         files: Files | None = None,
         clock: Clock | None = None,
+        clocks_ns: int = 100 * MS,
     ) -> None:
         self.period_ns = self._usual_period_ns = period_ns
-        self._samples_ns = samples_ns
+        self._samples_ns, self._clocks_ns = samples_ns, clocks_ns
         self._nvml, self._clock = nvml or Nvml(), clock or Clock()
         self._procfs = Procfs(files, self._clock)
         self._identities = Identities(self._procfs, self._clock, DEVICE_PREFIX)
         self._threads, self._watched_pids = Threads(self._procfs, self._clock), set[int]()
         self._gpus: list[_ListedGpu] = []
         self._working: dict[tuple[str, Kind], bool] = {}
-        self._sampled_ns = self._gauged_ns = 0
+        self._sampled_ns = self._gauged_ns = self._clocked_ns = 0
 
     def open(self) -> Iterator[AnyRecord]:
         try:
@@ -96,14 +98,15 @@ class NvmlSource:
             yield Gpu(stand_in := f"unknown-{index}", index=index)
             yield refusals.nvml(stand_in, "census", error.code, str(error))
             return
-        self._gpus.append(_ListedGpu(index, uuid, Sampler(nvml, self._clock, index, uuid)))
+        clocks = ClockReader(nvml, self._clock, index, uuid, max(self._clocks_ns, self._usual_period_ns))
+        self._gpus.append(_ListedGpu(index, uuid, Sampler(nvml, self._clock, index, uuid), clocks))
         yield Gpu(
             uuid,
-            name=_optional(nvml.name, index),
+            name=optional(nvml.name, index),
             index=index,
-            driver=_optional(nvml.driver),
-            mig=_optional(nvml.has_mig, index),
-            vgpu=_optional(nvml.is_vgpu, index),
+            driver=optional(nvml.driver),
+            mig=optional(nvml.has_mig, index),
+            vgpu=optional(nvml.is_vgpu, index),
         )
 
     def _poll(self, slow_calls: bool) -> Iterator[AnyRecord]:
@@ -111,7 +114,11 @@ class NvmlSource:
         for gpu in self._gpus:
             yield from self._attempt(gpu, "census", self._census(gpu, repeat=slow_calls))
         periods_ns = (gpu.counters.longest_period_ns for gpu in self._gpus if gpu.counters)
-        self.period_ns = min([self._usual_period_ns, *periods_ns])
+        self.period_ns = min([self._usual_period_ns, self._clocks_ns, *periods_ns])
+        if slow_calls or self._clock.now_ns() - self._clocked_ns >= self._clocks_ns - self.period_ns // 2:
+            self._clocked_ns = self._clock.now_ns()
+            for gpu in self._gpus:
+                yield from gpu.clocks.read()
         pids = {holder.pid for gpu in self._gpus if not gpu.is_unshared for holder in gpu.holders or ()}
         if slow_calls or pids != self._watched_pids:
             self._watched_pids = pids
@@ -164,7 +171,7 @@ class NvmlSource:
         """It shows holders outside our PID namespace, and the allocations of a neighbour."""
         if gpu.is_unshared and self._procfs.in_host_pid_namespace:
             return ()
-        return (_optional(self._nvml.memory_bytes, gpu.index) or ())[:1]
+        return (optional(self._nvml.memory_bytes, gpu.index) or ())[:1]
 
     def _note_sharing(self, gpu: _ListedGpu, holders: tuple[Holder, ...], is_first: bool) -> None:
         count = len(holders)
@@ -197,20 +204,13 @@ class NvmlSource:
 
     def _gauges(self, gpu: _ListedGpu) -> Gauges:
         nvml, index = self._nvml, gpu.index
-        used, total = _optional(nvml.memory_bytes, index) or (None, None)
+        used, total = optional(nvml.memory_bytes, index) or (None, None)
         return Gauges(
             gpu.uuid,
             self._clock.now_ns(),
             memory_used_bytes=used,
             memory_total_bytes=total,
-            power_watts=_optional(nvml.power_watts, index),
-            power_limit_watts=_optional(nvml.power_limit_watts, index),
-            temperature_celsius=_optional(nvml.temperature_celsius, index),
+            power_watts=optional(nvml.power_watts, index),
+            power_limit_watts=optional(nvml.power_limit_watts, index),
+            temperature_celsius=optional(nvml.temperature_celsius, index),
         )
-
-
-def _optional(query: Callable[..., _T], *arguments: int) -> _T | None:
-    try:
-        return query(*arguments)
-    except NvmlError:
-        return None

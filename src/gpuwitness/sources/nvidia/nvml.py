@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pynvml
 
@@ -19,6 +19,7 @@ _LINK_FIELDS = [198, 197, (139, _ALL_LINKS), (138, _ALL_LINKS)]
 """Bytes received and sent over PCIe; KiB received and sent over NVLink."""
 _LANE_BYTES_PER_SECOND = {1: 250e6, 2: 500e6, 3: 985e6, 4: 1969e6, 5: 3938e6, 6: 7563e6, 7: 15125e6}
 """By PCIe generation."""
+_T = TypeVar("_T")
 
 
 class GpmRates(NamedTuple):
@@ -94,6 +95,21 @@ class Nvml:
     def temperature_celsius(self, index: int) -> float:
         return float(_call(pynvml.nvmlDeviceGetTemperature, _handle(index), pynvml.NVML_TEMPERATURE_GPU))
 
+    def sm_mhz(self, index: int) -> int:
+        return int(_call(pynvml.nvmlDeviceGetClockInfo, _handle(index), pynvml.NVML_CLOCK_SM))
+
+    def memory_mhz(self, index: int) -> int:
+        return int(_call(pynvml.nvmlDeviceGetClockInfo, _handle(index), pynvml.NVML_CLOCK_MEM))
+
+    def clock_event_reasons(self, index: int) -> int:
+        """A bit for each. Before release 535 the call has another name."""
+        try:
+            return int(_call(pynvml.nvmlDeviceGetCurrentClocksEventReasons, _handle(index)))
+        except NvmlError as error:
+            if error.code != _FUNCTION_NOT_FOUND:
+                raise
+        return int(_call(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, _handle(index)))
+
     def holders(self, index: int, kind: ContextKind) -> list[tuple[int, int]]:
         """(pid, bytes). Called directly, since pynvml insists on a version that some drivers lack."""
         while True:
@@ -146,6 +162,14 @@ class Nvml:
         """(Unix microseconds, pid, percent)."""
         samples = _call(pynvml.nvmlDeviceGetProcessUtilization, _handle(index), after_us)
         return [(sample.timeStamp, sample.pid, sample.smUtil) for sample in samples]
+
+
+def optional(query: Callable[..., _T], *arguments: int) -> _T | None:
+    """None if NVML does not answer."""
+    try:
+        return query(*arguments)
+    except NvmlError:
+        return None
 
 
 def _call(function: Callable[..., Any], *arguments: object) -> Any:

@@ -1,0 +1,98 @@
+"""One GPU's SM and memory clock over time."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuwitness.evidence.clock_speeds import ClockSpeeds, ThrottleReason
+from gpuwitness.intervals import Floats, Interval, Ints
+from gpuwitness.units import FOREVER, SECOND
+
+_EXACT_NS = 300 * SECOND
+"""Single readings are kept for at least this long."""
+
+
+class ClockState(NamedTuple):
+    """What a reading says, without its time."""
+
+    sm_mhz: int | None
+    memory_mhz: int | None
+    throttled_by: tuple[ThrottleReason, ...] | None
+    idle: bool
+
+
+class ClockSpeedLog:
+    """The recent readings. Of older ones it keeps the time in each state from one mark to the next."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        self._states: list[ClockState] = []
+        self._marks_ns: list[int] = []
+        self._sums: list[tuple[Interval, Counter[ClockState]]] = []
+
+    def add(self, reading: ClockSpeeds) -> None:
+        if self._starts:
+            if reading.t_ns < self._starts[-1]:
+                return
+            self._ends[-1] = min(self._ends[-1], reading.t_ns)
+        self._starts.append(reading.t_ns)
+        self._ends.append(reading.t_ns + max(reading.valid_ns, 0))
+        self._states.append(
+            ClockState(reading.sm_mhz, reading.memory_mhz, reading.throttled_by, reading.idle)
+        )
+        if reading.t_ns - self._starts[0] > 2 * _EXACT_NS:
+            self._add_up(bisect_right(self._starts, reading.t_ns - _EXACT_NS) - 1)
+
+    def mark(self, t_ns: int) -> None:
+        """A period that is asked for later may start or end here."""
+        insort(self._marks_ns, t_ns)
+
+    def sm_mhz(self, times_ns: Ints) -> Floats:
+        """The reading that held at each time, or NaN."""
+        return self._held(times_ns, [state.sm_mhz for state in self._states])
+
+    def memory_mhz(self, times_ns: Ints) -> Floats:
+        return self._held(times_ns, [state.memory_mhz for state in self._states])
+
+    def time_by_state(self, period: Interval) -> Counter[ClockState]:
+        """Time without a reading is left out. An old sum counts if most of its time is in the period."""
+        times = self._recent(period)
+        for covered, summed in self._sums:
+            if 2 * covered.shared_ns(period) > covered.length_ns:
+                times.update(summed)
+        return times
+
+    def forget(self, before_ns: int) -> None:
+        self._sums = [each for each in self._sums if each[0].end_ns >= before_ns]
+
+    def _held(self, times_ns: Ints, values: list[int | None]) -> Floats:
+        ends, mhz = np.array([-FOREVER, *self._ends]), np.array([None, *values], np.float64)
+        latest = np.array(self._starts, np.int64).searchsorted(times_ns, "right")
+        return np.where(times_ns < ends[latest], mhz[latest], np.nan)
+
+    def _recent(self, period: Interval) -> Counter[ClockState]:
+        times = Counter[ClockState]()
+        for n in range(bisect_right(self._ends, period.start_ns), bisect_left(self._starts, period.end_ns)):
+            times[self._states[n]] += period.shared_ns(Interval(self._starts[n], self._ends[n]))
+        return +times
+
+    def _add_up(self, count: int) -> None:
+        """Replaces the oldest readings by sums."""
+        first_ns, last_ns, marks = self._starts[0], self._starts[count], self._marks_ns
+        inside = marks[bisect_right(marks, first_ns) : bisect_left(marks, last_ns)]
+        for start_ns, end_ns in pairwise([first_ns, *inside, last_ns] if first_ns < last_ns else []):
+            times = self._recent(Interval(start_ns, end_ns))
+            if self._sums and start_ns == first_ns and first_ns not in marks:
+                (start_ns, _), earlier = self._sums.pop()
+                times.update(earlier)
+            self._sums.append((Interval(start_ns, end_ns), times))
+        del (
+            self._starts[:count],
+            self._ends[:count],
+            self._states[:count],
+            marks[: bisect_left(marks, last_ns)],
+        )
