@@ -2,7 +2,6 @@ import ctypes.util
 import importlib.util
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from tests.support.gpu import (
     TRAIN,
     codes,
     finish,
+    mps_daemon,
     needs_root,
     neighbour,
     rows,
@@ -104,19 +104,12 @@ def test_earlier_opengl_neighbour_is_display(folder, setting):
 
 
 def test_mps_is_never_exclusive(folder, monkeypatch):
-    if not (control := shutil.which("nvidia-cuda-mps-control")):
-        pytest.skip("nvidia-cuda-mps-control is not installed")
-    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(folder))
-    monkeypatch.setenv("CUDA_MPS_LOG_DIRECTORY", str(folder))
-    subprocess.run([control, "-d"], check=True)
-    try:
+    with mps_daemon(folder, monkeypatch):
         results = [run(folder, SHORT_JOB), run(folder, SHORT_JOB)]
         with neighbour(folder, busy_ns=MS) as cue:
             results.append(
                 run(folder, command(Plan(busy_ns=5 * MS, duration_ns=50 * MS, triggers=(str(cue),))))
             )
-    finally:
-        subprocess.run([control], input=b"quit\n", check=True, timeout=30)
     assert [(status, "mps" in codes(report)) for status, report in results] == [(122, True)] * 3
 
 

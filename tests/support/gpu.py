@@ -74,3 +74,17 @@ def rival():
             yield process.pid
         finally:
             process.kill()
+
+
+@contextmanager
+def mps_daemon(folder, monkeypatch):
+    """The processes that start meanwhile are its clients."""
+    if not (control := shutil.which("nvidia-cuda-mps-control")):
+        pytest.skip("nvidia-cuda-mps-control is not installed")
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(folder))
+    monkeypatch.setenv("CUDA_MPS_LOG_DIRECTORY", str(folder))
+    subprocess.run([control, "-d"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([control], input=b"quit\n", check=True, timeout=30)

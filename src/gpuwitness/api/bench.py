@@ -22,7 +22,13 @@ from gpuwitness.views import timing as view
 
 Clock = Literal["auto", "events", "host"]
 _PRECISION, _LEAST_NS = 0.004, SECOND // 5
-_SUMMARIES: dict[str, Any] = {"min": np.min, "max": np.max, "mean": np.mean, "median": np.median, "all": np.array}
+_SUMMARIES: dict[str, Any] = {
+    "min": np.min,
+    "max": np.max,
+    "mean": np.mean,
+    "median": np.median,
+    "all": np.array,
+}
 
 
 class Timing(timing.Timing):

@@ -22,8 +22,8 @@ def render_comparison(comparison: Comparison) -> str:
     if ratio is None or comparison.low is None or comparison.high is None:
         summary = "UNKNOWN: the times are not both vouched for"
     else:
-        interval = f"{comparison.low - 1:+.2%} to {comparison.high - 1:+.2%}"
-        summary = f"{comparison.verdict.upper()}: {new.name} takes {ratio - 1:+.2%} ({interval}) against {base.name}"
+        change = f"{ratio - 1:+.2%} ({comparison.low - 1:+.2%} to {comparison.high - 1:+.2%})"
+        summary = f"{comparison.verdict.upper()}: {new.name} takes {change} against {base.name}"
     return "\n\n".join([render(base), render(new), printable(summary)])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.packet_device import PacketDevice
 from gpuwitness.analysis.measure.process_table import Owner
-from gpuwitness.analysis.timing import MEMORY_LAG_NS, ONE_READING_NS
+from gpuwitness.analysis.timing import ALLOCATION_LOOP_NS, MEMORY_LAG_NS, ONE_READING_NS
 from gpuwitness.analysis.verdict.coverage import CoverageFacts
 from gpuwitness.evidence.coverage import Kind
 from gpuwitness.evidence.job import Rules
@@ -90,7 +90,8 @@ class CallEvidence:
         if "video" in (self._coverage.untraced_engines or ()):
             yield Doubt(period, "the video engines are not traced")
         for series in self._engines.work.values():
-            yield from (Doubt(when, "a video engine was at work") for when, _ in series.touching(period))
+            cause = "a video engine was at work"  # its input is copied just before
+            yield from (Doubt(_widened(when), cause) for when, _ in series.touching(period))
         around = _widened(period)
         for owner in self._suspects:
             cause = f"{title(self._ids.identify(owner))} allocated or freed memory"
@@ -108,5 +109,5 @@ class CallEvidence:
 
 
 def _widened(period: Interval) -> Interval:
-    """A loop of allocations shows only in some polls."""
-    return Interval(period.start_ns - MEMORY_LAG_NS, period.end_ns + MEMORY_LAG_NS)
+    """Such work goes on between its signs: a loop of allocations shows only in some polls."""
+    return Interval(period.start_ns - ALLOCATION_LOOP_NS // 2, period.end_ns + ALLOCATION_LOOP_NS // 2)

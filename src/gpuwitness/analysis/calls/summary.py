@@ -74,7 +74,8 @@ class JudgedCalls:
 
     def timing(self, name: str) -> Timing:
         calls, device, (found, counted, is_corrected) = self._calls, self._ids.device, self.estimate()
-        causes = self._causes | {("unseen", _SILENT): self.is_unproven}
+        causes = dict(self._causes)
+        causes["unseen", _SILENT] = self.is_unproven
         disturbances = np.where(self._switches.in_call, np.array("switch", object), np.array(None))
         for (kind, _), flags in reversed(causes.items()):
             disturbances[flags] = kind

@@ -36,7 +36,9 @@ class Switches:
         calls, own = self._calls, self._stays[self._stays.context == self.own_context]
         stays, costs = Intervals(own.start, own.end), self._costs
         held_ns, met = stays.overlap(calls.start, calls.end)
-        was_early = (own.end - own.start < min(costs.slice_ns, costs.bare_slice_ns) - NEAR_NS).astype(np.int64)
+        was_early = (own.end - own.start < min(costs.slice_ns, costs.bare_slice_ns) - NEAR_NS).astype(
+            np.int64
+        )
         is_ours = (self._contexts == self.own_context) & (met > 1)
         is_ours &= stays.sum_but_last(was_early, calls.start, calls.end) == 0
         timed, saving_ns = (int(each[is_ours].sum()) for each in saves(stays, costs, calls.start, calls.end))

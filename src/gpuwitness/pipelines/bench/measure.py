@@ -59,7 +59,10 @@ class Measurement:
             self._batches.append(self._batch(calls))
         if self._uuid is None:
             offset_ns, reason = time.time_ns() - time.monotonic_ns(), _why_unobserved(self._observer.analysis)
-            return [unjudged(name, each, offset_ns, reason) for name, each in zip(names, self._calls(), strict=True)]
+            return [
+                unjudged(name, each, offset_ns, reason)
+                for name, each in zip(names, self._calls(), strict=True)
+            ]
         return list(map(JudgedCalls.timing, self._conclude(self._uuid), names))
 
     def _conclude(self, uuid: str) -> list[JudgedCalls]:

@@ -28,7 +28,10 @@ class SharedObserver:
 
     def __init__(self) -> None:
         self.pid, self.is_open = os.getpid(), True
-        self.analysis, self._observer = Analysis(Totals(), _STEP_NS), Observer(platforms.plan(_POLLS), _TIMEOUTS)
+        self.analysis, self._observer = (
+            Analysis(Totals(), _STEP_NS),
+            Observer(platforms.plan(_POLLS), _TIMEOUTS),
+        )
         self._has_news, self.used_ns, self._forgotten_ns = False, time.monotonic_ns(), 0
         self._observer.sinks = [self.analysis.feed, lambda _: setattr(self, "_has_news", True)]
         try:

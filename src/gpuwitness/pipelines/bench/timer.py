@@ -36,6 +36,7 @@ class Timer:
         """Whether its work goes on after an event behind it has passed, as work on other streams does."""
         cuda, (event, *_), waits_ns = self._cuda, self._take_events(1), []
         for _ in range(_TRIES):
+            self._prepare()
             cuda.synchronize()
             if hasattr(function(), "block_until_ready"):  # a JAX array
                 return True

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuwitness.analysis.measure.kernels.preemption import saves
-from gpuwitness.analysis.measure.load.switch_costs import NEAR_NS, UNKNOWN_COSTS
+from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.intervals import Flags, Intervals, Ints

@@ -1,0 +1,47 @@
+"""Times PyTorch work with `bench()`, and prints each timing as a line of JSON: timed.py WAY..."""
+
+import sys
+import time
+
+import msgspec
+import torch
+
+import gpuwitness
+
+data = torch.zeros(64 << 20, device="cuda")
+side = torch.cuda.Stream()
+
+
+def add():
+    data.add_(1)
+
+
+def on_the_current_stream():
+    with torch.cuda.stream(side):
+        return gpuwitness.bench(add)
+
+
+def on_a_stream_of_its_own():
+    def elsewhere():
+        with torch.cuda.stream(side):
+            add()
+
+    return gpuwitness.bench(elsewhere, flush_l2=False)
+
+
+def as_a_graph():
+    add()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        add()
+    return gpuwitness.bench(graph.replay)
+
+
+def plain():
+    return gpuwitness.bench(add, seconds=1)
+
+
+for way in sys.argv[1:]:
+    start_s = time.monotonic()
+    result = globals()[way]()
+    print(result, f"\n  in {time.monotonic() - start_s:.2f} s", file=sys.stderr)
+    print(msgspec.json.encode(msgspec.structs.replace(result, samples=[])).decode(), flush=True)

@@ -1,0 +1,49 @@
+"""`bench()` on real PyTorch work, with no self-test stored. `benchmarks/timing_calls.py` has the accuracy."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.gpu.test_other_engines import needs, neighbour
+from tests.support.gpu import PROGRAMS, SETTINGS, mps_daemon, needs_root
+
+pytestmark = [pytest.mark.gpu, needs_root]
+
+
+def timed(folder, *ways, under=()):
+    needs("torch")
+    line = [*under, sys.executable, PROGRAMS / "timed.py", *ways]
+    environment = {**os.environ, "XDG_STATE_HOME": str(folder)}
+    result = subprocess.run(
+        line, cwd=folder, env=environment, stdout=subprocess.PIPE, timeout=120, check=True
+    )
+    return list(map(json.loads, result.stdout.splitlines()))
+
+
+def test_streams_and_graphs(folder):
+    plain, *others = timed(folder, "plain", "on_the_current_stream", "as_a_graph", "on_a_stream_of_its_own")
+    assert [each["timer"] for each in others] == ["events", "events", "host"]
+    assert [each["median_ns"] for each in others] == pytest.approx([plain["median_ns"]] * 3, rel=0.15)
+
+
+@pytest.mark.parametrize("setting", ["ordinary-user", "pid-namespace"])
+def test_first_try_beside_a_holder_that_wakes(folder, setting):
+    with neighbour("wakes"):
+        results = timed(folder, "plain", "plain", under=SETTINGS[setting])
+    assert all(each["median_ns"] and each["clean_count"] > each["count"] / 2 for each in results)
+
+
+@pytest.mark.parametrize(("mode", "setting"), [("copies-to-gpu", "pid-namespace"), ("allocates", "plain")])
+def test_no_call_is_clean_beside(folder, mode, setting):
+    with neighbour(mode):
+        (result,) = timed(folder, "plain", under=SETTINGS[setting])
+    assert (result["clean_count"], result["median_ns"], result["count"] > 0) == (0, None, True)
+
+
+def test_no_call_is_clean_under_mps(folder, monkeypatch):
+    with mps_daemon(folder, monkeypatch):
+        (result,) = timed(folder, "plain")
+    assert (result["clean_count"], [reason["code"] for reason in result["reasons"]]) == (0, ["mps"])
