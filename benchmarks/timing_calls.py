@@ -23,8 +23,8 @@ from gpuwitness.units import MS, SECOND
 TRAIN = Path(__file__).resolve().parent.parent / "tests" / "gpu" / "programs" / "convnet.py"
 NEIGHBOURS = {
     "none": None,
-    "a training loop": [sys.executable, str(TRAIN), "600"],
     "a full load": command(Plan(busy_ns=5 * MS, kernels=20, duration_ns=600 * SECOND)),
+    "a training loop": [sys.executable, str(TRAIN), "600"],
 }
 
 
@@ -120,7 +120,7 @@ def cost(neighbour, _):
 
 
 def main():
-    parts = {part.__name__: part for part in (table, slowdown, autotune, cost)}
+    parts = {part.__name__: part for part in (table, autotune, cost, slowdown)}
     alone = {}
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__, "Triton", triton.__version__)
     print("| kernel | neighbour | do_bench, µs | plain median | bench() | clean calls | SM clock, MHz |")

@@ -14,7 +14,6 @@ from gpuwitness.cli._placeholders import LITERAL_OUTPUT
 from gpuwitness.doctor.findings import Diagnosis
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.files import Output
-from gpuwitness.storage.input_files import decompressed, explained
 from gpuwitness.units import format_bytes
 from gpuwitness.views import doctor
 from gpuwitness.views.json import harmless
@@ -86,6 +85,8 @@ def _explain(path: Path) -> Diagnosis:
 
 
 def _read(path: Path, name: str) -> bytes:
+    from gpuwitness.storage.input_files import decompressed, explained
+
     if str(path) == "-" and sys.stdin is None:
         return b""
     if str(path) == "-" and sys.stdin.isatty():

@@ -85,7 +85,7 @@ class Measurement:
         start_ns = time.monotonic_ns()
         times = self._timer.batch([functions[number] for number in order])
         fitting = self._rounds * _BATCH_NS // (time.monotonic_ns() - start_ns)
-        self._rounds = max(1, min(max(fitting, 2 * (fitting > 0)), 4 * self._rounds, _MOST_IN_A_BATCH))
+        self._rounds = max(1, min(fitting, 4 * self._rounds, _MOST_IN_A_BATCH))
         self._observer.read()
         return [times[order == number] for number in numbers]
 

@@ -34,16 +34,13 @@ class Timer:
 
     def leaves_the_stream(self, function: Function) -> bool:
         """Whether its work goes on after an event behind it has passed, as work on other streams does."""
-        cuda, (event, *_), waits_ns = self._cuda, self._take_events(1), []
-        for _ in range(_TRIES):
-            self._prepare()
-            cuda.synchronize()
-            if hasattr(function(), "block_until_ready"):  # a JAX array
-                return True
-            cuda.record(event, self._stream)
-            cuda.wait_for(event)
-            waits_ns.append(self._synchronize_ns() - self._synchronize_ns())
-        return min(waits_ns) > _STRAY_NS
+        self._prepare()
+        if hasattr(function(), "block_until_ready"):  # a JAX array
+            return True
+        with_it, without = (
+            min(map(self._work_left_ns, [each] * _TRIES)) for each in (function, lambda: None)
+        )
+        return with_it > 2 * without + _STRAY_NS
 
     def batch(self, functions: Sequence[Function]) -> Ints:
         """A row of start and end for each."""
@@ -82,7 +79,13 @@ class Timer:
         if self._flush_address:
             self._cuda.clear(self._flush_address, self._flush_bytes, self._stream)
 
-    def _synchronize_ns(self) -> int:
+    def _work_left_ns(self, function: Function) -> int:
+        (event,) = self._take_events(1)
+        self._cuda.synchronize()
+        self._prepare()
+        function()
+        self._cuda.record(event, self._stream)
+        self._cuda.wait_for(event)
         start_ns = time.monotonic_ns()
         self._cuda.synchronize()
         return time.monotonic_ns() - start_ns
