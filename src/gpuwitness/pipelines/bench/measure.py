@@ -63,11 +63,13 @@ class Measurement:
                 unjudged(name, each, offset_ns, reason)
                 for name, each in zip(names, self._calls(), strict=True)
             ]
-        return list(map(JudgedCalls.timing, self._conclude(self._uuid), names))
+        return list(map(JudgedCalls.timing, self._conclude(self._uuid, limits.precision), names))
 
-    def _conclude(self, uuid: str) -> list[JudgedCalls]:
+    def _conclude(self, uuid: str, precision: float) -> list[JudgedCalls]:
         """The last calls are left out if their evidence is still to come, unless they are needed."""
-        judged, wanted = self._judge(), min(self._count, max(_ENOUGH, self._count // 4))
+        judged = self._judge()
+        is_precise = all(_is_precise(each, precision) for each in judged)
+        wanted = 0 if is_precise else min(self._count, max(_ENOUGH, self._count // 4))
         deadline_ns = time.monotonic_ns() + _EVIDENCE_WAIT_NS
         while min(each.count for each in judged) < wanted and time.monotonic_ns() < deadline_ns:
             self._observer.read(20 * MS)
