@@ -73,6 +73,10 @@ class World:
         """The SM and memory clock in MHz, and NVML's clock event reasons. None is refused."""
         return None, None, None
 
+    def next_xid(self) -> int | None:
+        """The Xid error that has waited longest. The recordings did not watch for them."""
+        raise NvmlError(NOT_SUPPORTED, "NVML: Not Supported")
+
     def totals(self, t_ns: int) -> tuple[float, float]:
         """Up to then: the nanoseconds of graphics and compute work, and the bytes copied to the GPU."""
         return 0, 0
@@ -326,6 +330,9 @@ class StandInNvml(Nvml):
 
     def clock_event_reasons(self, index: int) -> int:
         return self._recorded(self._world.clocks()[2])
+
+    def next_xid(self, index: int) -> int | None:
+        return self._world.next_xid()
 
     def _recorded(self, value: int | None) -> int:
         return self._not_recorded(0) if value is None else value

@@ -5,6 +5,8 @@
 
 They meet in the folder named by `SYNTHETIC_GPU`, where a job logs when it takes and leaves the engine.
 `SYNTHETIC_FAULT` is `trace:hang`, `nvml:crash` or the like, and strikes once a job is on the GPU.
+So do the errors in `SYNTHETIC_XIDS`. `SYNTHETIC_CLOCKS` is the SM clock, the memory clock and NVML's
+reasons while a job is there.
 """
 
 import ctypes
@@ -59,6 +61,7 @@ class LiveWorld(World):
     def __init__(self, source):
         victim, _, fault = os.environ.get("SYNTHETIC_FAULT", "").partition(":")
         self._fault = fault if victim == source else None
+        self._xids = [int(word) for word in os.environ.get("SYNTHETIC_XIDS", "").split()]
         self._sent = len(self._history()[0])
 
     def _history(self):
@@ -93,9 +96,11 @@ class LiveWorld(World):
         return [(pid, 512 << 20) for pid in self._history()[1]] if kind == "compute" else []
 
     def clocks(self):
-        """`SYNTHETIC_CLOCKS` is the SM clock, the memory clock and the reasons while anyone holds a context."""
         at_work = os.environ.get("SYNTHETIC_CLOCKS", "1980 2619 0x0")
         return tuple(int(word, 0) for word in at_work.split()) if self._history()[1] else (345, 2619, 0x1)
+
+    def next_xid(self):
+        return self._xids.pop(0) if self._xids and self._history()[1] else None
 
     def _samples(self):
         """(Unix microseconds, who is resident then, the percentage of the period that anyone was)."""

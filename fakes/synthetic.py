@@ -60,13 +60,24 @@ def _poll(t, stays, holders, host):
     return poll
 
 
-def frames(recording, tasks=None, **world):
-    """`tasks` replaces what `/proc` shows: pid to a function of milliseconds that gives a `Task` or None."""
+def frames(recording, tasks=None, speeds=None, xids=None, **world):
+    """`tasks` replaces what `/proc` shows: pid to a function of milliseconds that gives a `Task` or None.
+    `speeds` is a function of milliseconds that gives `World.clocks`. `xids` are (milliseconds, Xid).
+    """
+    waiting = list(xids or ())
 
     class World(replay.RecordedWorld):
         """Nobody copies, and threads sleep unless a task says otherwise."""
 
         has_pcie_counts = True
+
+        def clocks(self):
+            return speeds((self.now_ns - START_NS) / MS) if speeds else super().clocks()
+
+        def next_xid(self):
+            if xids is None:
+                return super().next_xid()
+            return waiting.pop(0)[1] if waiting and _ns(waiting[0][0]) <= self.now_ns else None
 
         def tasks(self):
             changed = {pid: task((self.now_ns - START_NS) / MS) for pid, task in (tasks or {}).items()}

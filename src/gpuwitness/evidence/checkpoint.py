@@ -8,7 +8,7 @@ from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.job import Job, JobEnd, JobScope
-from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome
+from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome, XidErrors
 from gpuwitness.evidence.memory import MemoryRecord
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.evidence.other_engines import OtherEngineRecord
@@ -17,7 +17,7 @@ from gpuwitness.evidence.stream import AnyRecord, Frame
 
 _ORDER = (Host, HostClock, Metered, Gpu, SelftestOutcome, Process, Unavailable, Coverage, ClockPair)
 """Records that others lean on come first in a checkpoint."""
-_OF_A_MOMENT = Switches | LoadSamples | Gap | Openers | Work | RunningTime | Origin
+_OF_A_MOMENT = Switches | LoadSamples | Gap | Openers | Work | RunningTime | Origin | XidErrors
 _PASSING = _OF_A_MOMENT | OtherEngineRecord | ActivityRecord | MemoryRecord
 """They tell of one moment or period, so a later reader has no need of them."""
 

@@ -1,10 +1,10 @@
-"""How fast a GPU's clocks ran, what held them back, and the errors that its driver reported."""
+"""How fast a GPU's clocks ran, and what held them back."""
 
 from typing import Annotated, Literal
 
 import msgspec
 
-from gpuwitness.evidence.record import Count, Record, Time
+from gpuwitness.evidence.record import Record, Time
 
 ThrottleReason = Literal["power_cap", "thermal", "hw_thermal", "hw_power_brake", "hw_slowdown", "sync_boost"]
 Megahertz = Annotated[int, msgspec.Meta(gt=0, le=1 << 32)]
@@ -21,14 +21,3 @@ class ClockSpeeds(Record, tag="clock_speeds", frozen=True):
     throttled_by: tuple[ThrottleReason, ...] | None = None
     idle: bool = False
     """The driver says that nothing is running, and lowers the clocks for that reason."""
-
-
-class XidErrors(Record, tag="xid_errors", frozen=True):
-    """The Xid errors that came between two times. The first record, with none, says that they are watched."""
-
-    gpu: str
-    start_ns: Time
-    end_ns: Time
-    xids: tuple[Count, ...] = ()
-    watching: bool = True
-    """Whether later ones will be reported too."""

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gpuwitness.evidence.record import Date, Record, Time
+from gpuwitness.evidence.record import Count, Date, Record, Time
 
 
 class Host(Record, tag="host", frozen=True):
@@ -51,6 +51,15 @@ class Gauges(Record, tag="gauges", frozen=True):
     power_watts: float | None = None
     power_limit_watts: float | None = None
     temperature_celsius: float | None = None
+
+
+class XidErrors(Record, tag="xid_errors", frozen=True):
+    """The errors that the driver has reported for a GPU since the last of these records."""
+
+    gpu: str
+    valid_ns: Time
+    """For this long after the frame, silence means that there was none."""
+    xids: tuple[Count, ...] = ()
 
 
 class Calibration(msgspec.Struct, frozen=True):

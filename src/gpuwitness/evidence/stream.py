@@ -25,6 +25,7 @@ AnyRecord = (
     | machine.HostClock
     | machine.Gpu
     | machine.Gauges
+    | machine.XidErrors
     | machine.SelftestOutcome
     | clock_speeds.ClockSpeeds
     | coverage.Coverage

@@ -7,9 +7,10 @@ from typing import Literal
 
 import msgspec
 
+from gpuwitness.evidence.clock_speeds import ThrottleReason
 from gpuwitness.evidence.job import Rules
 from gpuwitness.report.activity import ActivityReport
-from gpuwitness.report.clock_speeds import ClockRange
+from gpuwitness.report.clock_speeds import ClockRange, XidError
 from gpuwitness.report.memory import UnifiedMemory
 
 Verdict = Literal["exclusive", "contended", "unqualified"]
@@ -106,6 +107,10 @@ class GpuReport(msgspec.Struct, kw_only=True):
     copy_bound_percent: float | None = None
     sm_clock_mhz: ClockRange | None = None
     memory_clock_mhz: ClockRange | None = None
+    throttled_ns: int | None = None
+    throttled_by: dict[ThrottleReason, int] | None = None
+    throttled_sm_clock_mhz: ClockRange | None = None
+    xid_errors: list[XidError] | None = None
     gaps: list[CoverageGap] = []
     engines_not_covered: list[str] = []
     file: str | None = None

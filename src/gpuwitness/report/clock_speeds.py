@@ -1,4 +1,4 @@
-"""A GPU's clocks, its throttling and its Xid errors."""
+"""A GPU's clocks and its Xid errors."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -21,3 +21,11 @@ class ClockRange(msgspec.Struct, frozen=True):
         times = dict(sorted(ns_by_mhz.items()))
         total_ns, so_far = sum(times.values()), zip(times, accumulate(times.values()), strict=True)
         return cls(min(times), next(mhz for mhz, ns in so_far if 2 * ns >= total_ns), max(times), idle, times)
+
+
+class XidError(msgspec.Struct, frozen=True):
+    """How often the driver reported one kind of error on the GPU, whoever caused it."""
+
+    xid: int
+    count: int
+    first_ns: int

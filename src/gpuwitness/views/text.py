@@ -7,11 +7,20 @@ from collections.abc import Iterator
 import click
 from msgspec.structs import replace
 
-from gpuwitness.report import GpuReport, JobReport, JobUse, Presence, ProcessReport, Reason, Report
+from gpuwitness.report import (
+    FileReport,
+    GpuReport,
+    JobReport,
+    JobUse,
+    Presence,
+    ProcessReport,
+    Reason,
+    Report,
+)
 from gpuwitness.report.figures import Figures
 from gpuwitness.report.labels import name_text, pid_text
 from gpuwitness.units import SECOND, format_bytes, format_duration, plural
-from gpuwitness.views import activity, files, memory
+from gpuwitness.views import activity, clock_speeds, files, memory
 from gpuwitness.views.terminal import printable, shorten, table, wrap
 
 UNKNOWN = "?"
@@ -27,16 +36,19 @@ def render(report: Report, width: int = 100) -> str:
     """With colour codes, which `click.echo` removes where they are not wanted."""
     blocks = [[_headline(report), *_job(report), *files.lines(report.files)]]
     blocks += [list(_reasons(report.reasons, width))]
-    origin_ns = report.job.start_ns if report.job else report.start_ns or 0
-    origins_ns = {file.path: (file.job or file).start_ns or 0 for file in report.files}
     covers_none = not any(gpu.verdict for gpu in report.gpus)
     for gpu in report.gpus:
         if not report.job or gpu.verdict or (gpu.processes and covers_none):
-            zero_ns = origins_ns.get(gpu.file or "", origin_ns)
-            blocks.append([*_gpu(gpu, zero_ns), *activity.lines(gpu, width)])
-    blocks += memory.blocks(report.unified_memory, origin_ns, width)
+            blocks.append([*_gpu(gpu, origin_of(report, gpu.file)), *activity.lines(gpu, width)])
+    blocks += memory.blocks(report.unified_memory, origin_of(report), width)
     blocks.append(list(_reasons(report.notes, width)))
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def origin_of(report: Report, path: str | None = None) -> int:
+    """What seconds count from: the start of the job, or else of the report or of one of its files."""
+    part: Report | FileReport = next((file for file in report.files if file.path == path), report)
+    return (part.job or part).start_ns or 0
 
 
 def label(row: ProcessReport) -> str:
@@ -107,6 +119,7 @@ def _gpu(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
     if gpu.job:
         memory = UNKNOWN if gpu.job.peak_memory_bytes is None else format_bytes(gpu.job.peak_memory_bytes)
         yield f"  Job: GPU time {busy(gpu.job)}, peak memory {memory}"
+    yield from (click.style(f"  {line}", fg="yellow") for line in clock_speeds.lines(gpu, origin_ns))
     if gpu.display_peak_percent is not None:
         yield f"  Display: {gpu.display_peak_percent:.1f}% in its busiest second"
     if gpu.processes:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuwitness.analysis.measure.load.slots import Slots
 from gpuwitness.evidence.clock_speeds import ClockSpeeds, ThrottleReason
-from gpuwitness.intervals import Floats, Interval, Ints
+from gpuwitness.intervals import Floats, Interval, IntervalUnion, Ints
 from gpuwitness.units import FOREVER, SECOND
 
 _EXACT_NS = 300 * SECOND
@@ -31,6 +32,7 @@ class ClockSpeedLog:
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._states: list[ClockState] = []
+        self._unloaded = IntervalUnion()
         self._marks_ns: list[int] = []
         self._sums: list[tuple[Interval, Counter[ClockState]]] = []
 
@@ -46,6 +48,12 @@ class ClockSpeedLog:
         )
         if reading.t_ns - self._starts[0] > 2 * _EXACT_NS:
             self._add_up(bisect_right(self._starts, reading.t_ns - _EXACT_NS) - 1)
+
+    def add_load(self, slots: Slots) -> None:
+        """A GPU without load is idle, whatever reasons the driver gives for its clocks."""
+        if self._ends and slots.edges[0] < self._ends[-1]:
+            for slot in np.flatnonzero(slots.percent == 0).tolist():
+                self._unloaded.add(Interval(*slots.edges[slot : slot + 2].tolist()))
 
     def mark(self, t_ns: int) -> None:
         """A period that is asked for later may start or end here."""
@@ -68,6 +76,7 @@ class ClockSpeedLog:
 
     def forget(self, before_ns: int) -> None:
         self._sums = [each for each in self._sums if each[0].end_ns >= before_ns]
+        self._marks_ns = [t_ns for t_ns in self._marks_ns if t_ns >= before_ns]
 
     def _held(self, times_ns: Ints, values: list[int | None]) -> Floats:
         ends, mhz = np.array([-FOREVER, *self._ends]), np.array([None, *values], np.float64)
@@ -75,10 +84,19 @@ class ClockSpeedLog:
         return np.where(times_ns < ends[latest], mhz[latest], np.nan)
 
     def _recent(self, period: Interval) -> Counter[ClockState]:
+        times = self._as_read(period)
+        for start_ns, end_ns in self._unloaded.touching(period):
+            unloaded = Interval(max(start_ns, period.start_ns), min(end_ns, period.end_ns))
+            for state, ns in self._as_read(unloaded).items():
+                times[state] -= ns
+                times[state._replace(idle=True)] += ns
+        return +times
+
+    def _as_read(self, period: Interval) -> Counter[ClockState]:
         times = Counter[ClockState]()
         for n in range(bisect_right(self._ends, period.start_ns), bisect_left(self._starts, period.end_ns)):
             times[self._states[n]] += period.shared_ns(Interval(self._starts[n], self._ends[n]))
-        return +times
+        return times
 
     def _add_up(self, count: int) -> None:
         """Replaces the oldest readings by sums."""
@@ -90,9 +108,6 @@ class ClockSpeedLog:
                 (start_ns, _), earlier = self._sums.pop()
                 times.update(earlier)
             self._sums.append((Interval(start_ns, end_ns), times))
-        del (
-            self._starts[:count],
-            self._ends[:count],
-            self._states[:count],
-            marks[: bisect_left(marks, last_ns)],
-        )
+        del self._starts[:count], self._ends[:count], self._states[:count]
+        del marks[: bisect_left(marks, last_ns)]
+        self._unloaded.forget(last_ns)

@@ -25,11 +25,12 @@ from gpuwitness.analysis.measure.switch_decoder import SwitchDecoder
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.analysis.measure.trace_health import LoadWhileEmpty, TraceHealth
 from gpuwitness.analysis.measure.use_over_time import Peaks, UseOverTime
+from gpuwitness.analysis.measure.xid_errors import XidLog
 from gpuwitness.analysis.timing import MISNAMED_NS, PROMPT_POLL_NS, SAMPLE_REACH_NS
 from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
-from gpuwitness.evidence.machine import Gauges, Gpu, SelftestOutcome
+from gpuwitness.evidence.machine import Gauges, Gpu, SelftestOutcome, XidErrors
 from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork
 from gpuwitness.evidence.processes import Census
 from gpuwitness.intervals import Interval, Ints
@@ -40,9 +41,8 @@ _LOOKAHEAD_NS = 100 * MS
 _SAMPLE_WAIT_NS = 3 * SECOND
 _LONGEST_STEP_NS = 60 * SECOND
 
-DeviceRecord = (
-    Gauges | ClockSpeeds | ClockPair | Switches | LoadSamples | Census | DeviceCounters | EngineWork
-)
+_Reading = Gauges | ClockSpeeds | XidErrors
+DeviceRecord = _Reading | ClockPair | Switches | LoadSamples | Census | DeviceCounters | EngineWork
 
 
 class Device:
@@ -54,6 +54,7 @@ class Device:
         self.gpu = Gpu(uuid)
         self.gauges: Gauges | None = None
         self.clock_speeds = ClockSpeedLog()
+        self.xids = XidLog()
         self.selftest: SelftestOutcome | None = None
         self.decoder = SwitchDecoder(uuid)
         self.process_list = ProcessList(process_table)
@@ -109,6 +110,8 @@ class Device:
                     self.process_list.memory.add_gauge(record.memory_used_bytes, record.t_ns)
             case ClockSpeeds():
                 self.clock_speeds.add(record)
+            case XidErrors():
+                self.xids.add(record, t_ns)
             case DeviceCounters():
                 self.other_engines.counters.add(record)
             case EngineWork():
@@ -192,6 +195,7 @@ class Device:
         for part in (self.process_list, self.sampled, self.trace_health, self.load_while_empty):
             part.forget(before_ns)
         self.clock_speeds.forget(before_ns)
+        self.xids.forget(before_ns)
         holders = self.process_list.lifetimes
         pids = (Owner(owner.driver_pid) for owner in holders if owner.driver_pid)
         self.traced.forget(before_ns, {*matched, *holders, *pids, *[HIDDEN] * bool(holders)})
@@ -201,6 +205,7 @@ class Device:
         self._assemble()
         stays = Stays.join([self._stays, self.decoder.open_stay()])
         slots = self._samples.take_slots(start_ns, end_ns)
+        self.clock_speeds.add_load(slots)
         if len(loaded_ns := slots.edges[1:][slots.percent > 0]):
             self.unloaded_since_ns = int(loaded_ns[-1])
         elif slots.is_sampled.any():

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuwitness.analysis.measure.load.slots import Shares
 from gpuwitness.analysis.measure.process_table import RESIDENT, UNSEEN, Owner
-from gpuwitness.intervals import Ints
+from gpuwitness.intervals import Interval, Ints
 from gpuwitness.report.bars import Bars
 from gpuwitness.report.figures import MOST_UNSAMPLED, Figures
 from gpuwitness.units import FOREVER
@@ -103,6 +103,8 @@ class GpuTotals:
     sampled_ns: float = 0
     """The time for which the device's load is known."""
     device_busy_ns: float = 0
+    period: Interval | None = None
+    """From the first step to the last."""
 
 
 class Totals:
@@ -132,6 +134,7 @@ class Totals:
             use.busy_ns, use.low_ns, use.high_ns, use.unknown_ns = (min(ns, most_ns) for ns in times_ns)
             if use.busy_ns or use.high_ns or use.held_ns or use.stays:
                 totals.uses[owner] += use
+        totals.period = Interval(totals.period.start_ns if totals.period else start_ns, end_ns)
         totals.switching_ns += float(fraction @ shares.switching)
         totals.traced_ns += (end_ns - start_ns) * step.traced
         totals.sampled_ns += float(inside @ ~np.isnan(slots.percent))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.totals import GpuTotals
 from gpuwitness.analysis.summary import kernels
-from gpuwitness.analysis.summary.clock_speeds import clock_range
+from gpuwitness.analysis.summary.clock_speeds import summarise_clocks
 from gpuwitness.analysis.summary.combine import weakest
 from gpuwitness.analysis.summary.memory.build import summarise
 from gpuwitness.analysis.summary.processes import Rows
@@ -47,7 +47,6 @@ def _gpu(facts: GpuFacts, verdict: Verdict | None, on_rows: OnRows | None) -> Gp
     rows, end_ns = Rows(facts, totals), analysis.coverage_log.end_ns
     gaps = [CoverageGap(unix_ns(g.start_ns), unix_ns(min(g.end_ns, end_ns)), g.code) for g in coverage.gaps]
     untraced = coverage.untraced_engines
-    states = facts.device.clock_speeds.time_by_state(window or analysis.job_period).items()
     if on_rows:
         on_rows(gpu.uuid, rows)
     return GpuReport(
@@ -65,10 +64,9 @@ def _gpu(facts: GpuFacts, verdict: Verdict | None, on_rows: OnRows | None) -> Gp
         switching_ns=round(totals.switching_ns) if totals.traced_ns else None,
         display_peak_percent=facts.neighbours.display_peak_percent,
         copy_bound_percent=facts.copies.bound_percent if facts.copies else None,
-        sm_clock_mhz=clock_range((state.sm_mhz, state.idle, ns) for state, ns in states),
-        memory_clock_mhz=clock_range((state.memory_mhz, state.idle, ns) for state, ns in states),
         gaps=gaps,
         engines_not_covered=list(_ALL_ENGINES if untraced is None else untraced),
+        **summarise_clocks(analysis, facts.device, window)._asdict(),
     )
 
 

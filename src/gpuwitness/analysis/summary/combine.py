@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from gpuwitness.analysis.summary.clock_speeds import join_clocks
 from gpuwitness.analysis.summary.memory.sums import merge_summaries
 from gpuwitness.analysis.verdict.decide import worst
 from gpuwitness.report import Evidence, FileReport, GpuReport, Period, ProcessReport, Reason, Report
@@ -48,6 +49,7 @@ def _gpu(parts: list[GpuReport]) -> GpuReport:
         gaps=[gap for part in parts for gap in part.gaps],
         busy_ns=known_sum(part.busy_ns for part in parts),
         switching_ns=known_sum(part.switching_ns for part in parts),
+        **join_clocks(parts)._asdict(),
     )
 
 

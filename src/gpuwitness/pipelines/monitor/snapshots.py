@@ -88,6 +88,8 @@ class Snapshotter:
         analysis.totals = totals
         snapshot = self._loads.snapshot(build_report(analysis, Rules(gpus=self.gpus)), periods)
         analysis.totals = Totals(0, 0)
+        for uuid, period in periods.items():
+            analysis.devices[uuid].clock_speeds.mark(period.end_ns)
         if totals.from_ns - self._forgotten_ns >= _REMEMBER_NS:
             self._forgotten_ns = totals.from_ns
             before_ns = totals.from_ns - _REMEMBER_NS

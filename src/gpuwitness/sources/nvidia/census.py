@@ -1,4 +1,4 @@
-"""NVML's lists of who holds a context, its load samples and its counters, as evidence."""
+"""NVML's lists of who holds a context, its load samples, its counters and its clocks, as evidence."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +15,7 @@ from gpuwitness.sources.nvidia.clock_speeds import ClockReader
 from gpuwitness.sources.nvidia.counters import GpmCounters, PcieCounters, open_counters
 from gpuwitness.sources.nvidia.nvml import NOT_SUPPORTED, Nvml, NvmlError, optional
 from gpuwitness.sources.nvidia.samples import Sampler
+from gpuwitness.sources.nvidia.xid_errors import XidReader
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.system import Clock, Files
 from gpuwitness.sources.threads import Threads
@@ -26,6 +27,7 @@ TIMELY_NS = 250 * MS
 _KINDS: tuple[ContextKind, ...] = get_args(ContextKind)
 _LOCKED_NS = 3 * MS
 """The lists take this long only if someone holds the driver's lock, as an allocation does."""
+_SLOWEST_CLOCKS_NS = 200 * MS
 _PID_LIMIT = 1 << 22
 _NOT_AVAILABLE = (1 << 64) - 1
 
@@ -38,6 +40,7 @@ class _ListedGpu:
     uuid: str
     sampler: Sampler
     clocks: ClockReader
+    xids: XidReader
     holders: tuple[Holder, ...] | None = None
     used_bytes: tuple[int, ...] = ()
     polled_ns: int | None = None
@@ -68,7 +71,7 @@ class NvmlSource:
         self._threads, self._watched_pids = Threads(self._procfs, self._clock), set[int]()
         self._gpus: list[_ListedGpu] = []
         self._working: dict[tuple[str, Kind], bool] = {}
-        self._sampled_ns = self._gauged_ns = self._clocked_ns = 0
+        self._sampled_ns = self._gauged_ns = self._clocks_due_ns = 0
 
     def open(self) -> Iterator[AnyRecord]:
         try:
@@ -99,7 +102,8 @@ class NvmlSource:
             yield refusals.nvml(stand_in, "census", error.code, str(error))
             return
         clocks = ClockReader(nvml, self._clock, index, uuid, max(self._clocks_ns, self._usual_period_ns))
-        self._gpus.append(_ListedGpu(index, uuid, Sampler(nvml, self._clock, index, uuid), clocks))
+        sampler, xids = Sampler(nvml, self._clock, index, uuid), XidReader(nvml, self._clock, index, uuid)
+        self._gpus.append(_ListedGpu(index, uuid, sampler, clocks, xids))
         yield Gpu(
             uuid,
             name=optional(nvml.name, index),
@@ -115,10 +119,8 @@ class NvmlSource:
             yield from self._attempt(gpu, "census", self._census(gpu, repeat=slow_calls))
         periods_ns = (gpu.counters.longest_period_ns for gpu in self._gpus if gpu.counters)
         self.period_ns = min([self._usual_period_ns, self._clocks_ns, *periods_ns])
-        if slow_calls or self._clock.now_ns() - self._clocked_ns >= self._clocks_ns - self.period_ns // 2:
-            self._clocked_ns = self._clock.now_ns()
-            for gpu in self._gpus:
-                yield from gpu.clocks.read()
+        if slow_calls or self._clock.now_ns() >= self._clocks_due_ns - self.period_ns // 2:
+            yield from self._clocks_and_xids()
         pids = {holder.pid for gpu in self._gpus if not gpu.is_unshared for holder in gpu.holders or ()}
         if slow_calls or pids != self._watched_pids:
             self._watched_pids = pids
@@ -131,6 +133,15 @@ class NvmlSource:
         if self._sampled_ns - self._gauged_ns >= SECOND:
             self._gauged_ns = self._sampled_ns
             yield from map(self._gauges, self._gpus)
+
+    def _clocks_and_xids(self) -> Iterator[AnyRecord]:
+        """Where they are slow, as with many GPUs, they are read less often, to take a tenth of the time."""
+        start_ns = self._clock.now_ns()
+        for gpu in self._gpus:
+            yield from gpu.clocks.read()
+            yield from gpu.xids.read()
+        paced_ns = min(10 * (self._clock.now_ns() - start_ns), _SLOWEST_CLOCKS_NS)
+        self._clocks_due_ns = start_ns + max(self._clocks_ns, paced_ns)
 
     def _attempt(self, gpu: _ListedGpu, kind: Kind, reading: Iterator[AnyRecord]) -> Iterator[AnyRecord]:
         """Declares coverage when a reading starts to work, and withdraws it when one fails."""

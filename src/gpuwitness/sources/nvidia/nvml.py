@@ -10,7 +10,7 @@ import pynvml
 
 from gpuwitness.evidence.processes import ContextKind
 
-NOT_SUPPORTED, NOT_FOUND, _INSUFFICIENT_SIZE, _FUNCTION_NOT_FOUND = 3, 6, 7, 13
+NOT_SUPPORTED, NOT_FOUND, _INSUFFICIENT_SIZE, _TIMEOUT, _FUNCTION_NOT_FOUND = 3, 6, 7, 10, 13
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
 _GPM_METRICS = 1, 21, 20, 60, 61
 """Graphics load; MiB a second received and sent over PCIe; the same over NVLink."""
@@ -59,6 +59,7 @@ class Nvml:
     def __init__(self) -> None:
         self._rows = (_ProcessInfo * 256)()
         self._gpm: dict[int, Any] = {}
+        self._event_sets: dict[int, Any] = {}
 
     def start(self) -> int:
         """Returns the number of GPUs."""
@@ -109,6 +110,17 @@ class Nvml:
             if error.code != _FUNCTION_NOT_FOUND:
                 raise
         return int(_call(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, _handle(index)))
+
+    def next_xid(self, index: int) -> int | None:
+        """None if no error is waiting. The driver keeps them from the first call for this GPU on."""
+        if index not in self._event_sets:
+            self._event_sets[index] = _xid_event_set(index)
+        try:
+            return int(_call(pynvml.nvmlEventSetWait_v2, self._event_sets[index], 0).eventData)
+        except NvmlError as error:
+            if error.code != _TIMEOUT:
+                raise
+        return None
 
     def holders(self, index: int, kind: ContextKind) -> list[tuple[int, int]]:
         """(pid, bytes). Called directly, since pynvml insists on a version that some drivers lack."""
@@ -184,6 +196,16 @@ def _text(function: Callable[..., Any], *arguments: object) -> str:
         return str(_call(function, *arguments))
     except UnicodeDecodeError as error:
         return error.object.decode(errors="replace")
+
+
+def _xid_event_set(index: int) -> Any:
+    handle, events = _handle(index), _call(pynvml.nvmlEventSetCreate)
+    try:
+        _call(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, events)
+    except NvmlError:
+        _call(pynvml.nvmlEventSetFree, events)
+        raise
+    return events
 
 
 def _gpm_request() -> Any:

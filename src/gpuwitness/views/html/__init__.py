@@ -18,7 +18,7 @@ from gpuwitness.report import Report
 from gpuwitness.report.bars import Timeline
 from gpuwitness.report.labels import pid_text
 from gpuwitness.units import SECOND, format_bytes, format_duration
-from gpuwitness.views import activity, text
+from gpuwitness.views import activity, clock_speeds, text
 from gpuwitness.views.html import charts, plot
 from gpuwitness.views.terminal import printable, shorten
 
@@ -27,13 +27,13 @@ def render(report: Report, timelines: Sequence[Timeline]) -> bytes:
     """`timelines` has one for each of the report's GPUs."""
     plots = [plot.of(report, *each) for each in zip(report.gpus, timelines, strict=True)]
     script, words = _asset("timeline.js"), click.unstyle(text.render(report, 110)).split("\n")
-    origin_ns = report.job.start_ns if report.job else report.start_ns or 0
     page = _template().render(
         report=report,
         headline=words[0],
         words=words,
         gpus=sorted(zip(report.gpus, plots, strict=True), key=lambda each: each[0].verdict is None),
-        charts=charts.of(report.unified_memory, origin_ns) if report.unified_memory else [],
+        charts=charts.of(report.unified_memory, text.origin_of(report)) if report.unified_memory else [],
+        clock_lines=lambda gpu: clock_speeds.lines(gpu, text.origin_of(report, gpu.file)),
         style=Markup(_asset("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
 from gpuwitness.analysis.measure.coverage import CoverageLog
+from gpuwitness.evidence.clock_speeds import ThrottleReason
 from gpuwitness.evidence.coverage import GapCode, Kind, SourceFailed
 from gpuwitness.evidence.stream import OBSERVER, Frame
 from gpuwitness.report import Evidence, ProcessReport
@@ -95,6 +96,10 @@ class GpuCounters:
     busy_ns: int = 0
     switching_ns: int = 0
     lost_records: int = 0
+    throttled_ns: int = 0
+    throttled_by: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(ThrottleReason), 0))
+    xid_errors: int = 0
+    last_xid: int | None = None
     evidence_ns: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(Evidence), 0))
     gaps_ns: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(GapCode), 0))
 
@@ -103,6 +108,11 @@ class GpuCounters:
         self.busy_ns += gpu.busy_ns or 0
         self.switching_ns += gpu.switching_ns or 0
         self.lost_records += gpu.lost_records or 0
+        self.throttled_ns += gpu.throttled_ns or 0
+        for reason, ns in (gpu.throttled_by or {}).items():
+            self.throttled_by[reason] += ns
+        for error in gpu.xid_errors or ():
+            self.xid_errors, self.last_xid = self.xid_errors + error.count, error.xid
         self.evidence_ns[gpu.evidence] += gpu.end_ns - gpu.start_ns
         counted_ns: dict[str, int] = {}  # gaps may overlap
         for gap in sorted(gpu.gaps, key=lambda gap: gap.start_ns):

@@ -50,6 +50,7 @@ def of_observer(counters: AllCounters, is_fresh: bool, is_replay: bool) -> Itera
 def of_use(counters: AllCounters, new_after: int) -> Iterator[Metric]:
     """Series that were opened after interval `new_after` are given as zero."""
     yield from _devices(counters.gpus)
+    yield from _clocks_and_xids(counters.gpus)
     yield from _accounts("workload", counters.workloads, counters.gpus, new_after)
     if counters.detail.per_process:
         yield from _accounts("process", counters.processes, counters.gpus, new_after)
@@ -90,6 +91,23 @@ def _devices(gpus: Mapping[str, GpuCounters]) -> Iterator[Metric]:
     for name, figure, meaning in _GAUGES:
         readings = (({"gpu": gpu}, getattr(totals.latest, figure)) for gpu, totals in gpus.items())
         yield family(f"gpu_{name}", meaning, readings)
+
+
+def _clocks_and_xids(gpus: Mapping[str, GpuCounters]) -> Iterator[Metric]:
+    for clock, meaning in (("sm", "The SM clock."), ("memory", "The memory clock.")):
+        ranges = ((gpu, getattr(totals.latest, f"{clock}_clock_mhz")) for gpu, totals in gpus.items())
+        hertz = (({"gpu": gpu}, mhz.median * 1e6) for gpu, mhz in ranges if mhz)
+        yield family(f"gpu_{clock}_clock_hertz", meaning, hertz)
+    known = [(gpu, totals) for gpu, totals in gpus.items() if totals.latest.throttled_ns is not None]
+    throttled = (({"gpu": gpu}, totals.throttled_ns / SECOND) for gpu, totals in known)
+    yield family("gpu_throttled_seconds_total", "Time at work with the clocks held back.", throttled)
+    reasons = (sample for gpu, totals in known for sample in _split(gpu, "reason", totals.throttled_by))
+    yield family("gpu_throttle_reason_seconds_total", "Time throttled, by reasons that may overlap.", reasons)
+    watched = ((gpu, t) for gpu, t in gpus.items() if t.xid_errors or t.latest.xid_errors is not None)
+    xids = (({"gpu": gpu}, totals.xid_errors) for gpu, totals in watched)
+    yield family("gpu_xid_errors_total", "Errors that the driver has reported.", xids)
+    last = (({"gpu": gpu}, totals.last_xid) for gpu, totals in gpus.items())
+    yield family("gpu_last_xid", "The number of the driver's last error.", last)
 
 
 def _accounts(
