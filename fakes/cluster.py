@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Coverage
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches, Tag
-from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock
+from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, XidErrors
 from gpuwitness.evidence.processes import Census, Exit, Holder, Process
 from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer
 from gpuwitness.storage.capture.writer import CaptureWriter
@@ -80,6 +81,8 @@ class Crowd:
         starts = range(start_ns, start_ns + SECOND, _SAMPLE_NS)
         yield LoadSamples(uuid, [(t_ns, t_ns + _SAMPLE_NS, 99.0) for t_ns in starts], [])
         yield Gauges(uuid, start_ns + SECOND, self.seats << 31, 80 << 30, 400.0 + gpu, 700.0, 60.0 + gpu)
+        yield ClockSpeeds(uuid, start_ns, 2 * SECOND, 1980, 2619, ())
+        yield XidErrors(uuid, 2 * SECOND)
 
     def _census(self, gpu: int, second: int) -> Census:
         seats = range(self.seats)

@@ -47,7 +47,7 @@ def spread(clock):
 
 
 def test_a_throttled_job_is_still_exclusive_and_the_summary_says_what_happened():
-    report = recordings.report_of(frames(xids=[(2650, 31)]))
+    report = recordings.report_of(frames(xids=[(2700, 31)]))
     (gpu,) = report.gpus
     assert (report.verdict, report.reasons) == ("exclusive", [])
     assert (gpu.throttled_ns, gpu.throttled_by) == (1500 * MS, {"power_cap": 1500 * MS})

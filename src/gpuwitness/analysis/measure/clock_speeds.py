@@ -10,10 +10,12 @@ import numpy as np
 from gpuwitness.analysis.measure.load.slots import Slots
 from gpuwitness.evidence.clock_speeds import ClockSpeeds, ThrottleReason
 from gpuwitness.intervals import Floats, Interval, IntervalUnion, Ints
-from gpuwitness.units import FOREVER, SECOND
+from gpuwitness.units import FOREVER, MS, SECOND
 
 _EXACT_NS = 300 * SECOND
 """Single readings are kept for at least this long."""
+_NEXT_SAMPLE_NS = 400 * MS
+"""An idle GPU is taken to stay so for this long, unless a sample says otherwise."""
 
 
 class ClockState(NamedTuple):
@@ -32,7 +34,7 @@ class ClockSpeedLog:
         self._starts: list[int] = []
         self._ends: list[int] = []
         self._states: list[ClockState] = []
-        self._unloaded = IntervalUnion()
+        self._unloaded, self._unloaded_until_ns = IntervalUnion(), -FOREVER
         self._marks_ns: list[int] = []
         self._sums: list[tuple[Interval, Counter[ClockState]]] = []
 
@@ -51,9 +53,13 @@ class ClockSpeedLog:
 
     def add_load(self, slots: Slots) -> None:
         """A GPU without load is idle, whatever reasons the driver gives for its clocks."""
-        if self._ends and slots.edges[0] < self._ends[-1]:
-            for slot in np.flatnonzero(slots.percent == 0).tolist():
-                self._unloaded.add(Interval(*slots.edges[slot : slot + 2].tolist()))
+        if not self._ends or slots.edges[0] >= self._ends[-1]:
+            return
+        for (start_ns, end_ns), percent in zip(pairwise(slots.edges.tolist()), slots.percent, strict=True):
+            if not np.isnan(percent):
+                self._unloaded_until_ns = end_ns + _NEXT_SAMPLE_NS if percent == 0 else -FOREVER
+            if end_ns <= self._unloaded_until_ns:
+                self._unloaded.add(Interval(start_ns, end_ns))
 
     def mark(self, t_ns: int) -> None:
         """A period that is asked for later may start or end here."""
