@@ -85,7 +85,8 @@ void standin_launch(int kind, uint64_t start, uint64_t end, int count) {
             __atomic_add_fetch(&dropped, 1, __ATOMIC_SEQ_CST);
             continue;
         }
-        struct kernel_record kernel = {.kind = kind, .start = start, .end = end, .name = "_Z3addPfi"};
+        struct kernel_record kernel = {.kind = kind, .start = start, .end = end, .name = "_Z3addPfi",
+                                       .grid = {70000, 65535, 3}, .block = {32, 4, 2}};
         kernel.graph = standin_graph, kernel.launch = standin_launch_id;
         struct transfer_record transfer = {.kind = kind, .direction = 1, .bytes = 4096, .start = start, .end = end};
         if (kind == KIND_KERNEL) memcpy(buffer + used, &kernel, sizeof kernel);

@@ -11,7 +11,11 @@
 #define WORK(ours, theirs)                                                                     \
     FIELD(ours, kind, theirs, kind); FIELD(ours, start, theirs, start); FIELD(ours, end, theirs, end); \
     FIELD(ours, device, theirs, deviceId); FIELD(ours, stream, theirs, streamId)
+#define XYZ(theirs, name)                                                                         \
+    FIELD(kernel_record, name[0], theirs, name##X); FIELD(kernel_record, name[1], theirs, name##Y); \
+    FIELD(kernel_record, name[2], theirs, name##Z)
 #define KERNEL(theirs)                                                     \
+    XYZ(theirs, grid); XYZ(theirs, block);                                 \
     WORK(kernel_record, theirs); FIELD(kernel_record, name, theirs, name); \
     FIELD(kernel_record, launch, theirs, correlationId); FIELD(kernel_record, graph, theirs, graphId)
 #define MEMSET(theirs) WORK(transfer_record, theirs); FIELD(transfer_record, bytes, theirs, bytes)

@@ -178,7 +178,7 @@ def test_etw_payloads():
 
 def test_messages_of_the_kernels_library(tmp_path):
     t_ns = synthetic.START_NS + 600 * MS
-    row = struct.pack("=3q5I2H", t_ns, 1000, 0, 0, 7, 0, 2, 5, 10, 0)
+    row = struct.pack("=5q5I2H", t_ns, 1000, 0, 0, 0, 0, 7, 0, 2, 5, 10, 0)
     bodies = {
         Kind.DEVICES: bytes(16),
         Kind.WORK: struct.pack("=Q", 3) + row * 3 + b"_Z3addPfS_\0",

@@ -16,7 +16,17 @@ FLOW = [
     *("api", "cli", "__init__", "__main__"),
 ]
 """Every package and top-level module. Each may import only those before it, so there can be no cycle."""
-STAGES = ["timing", "medians", "measure", "gpu_selection", "identity", "verdict", "summary", "calls"]
+STAGES = [
+    "timing",
+    "medians",
+    "measure",
+    "gpu_selection",
+    "identity",
+    "verdict",
+    "summary",
+    "calls",
+    "comparison",
+]
 """The same within the analysis."""
 BASICS = {"__version__", "errors", "units", "intervals"}
 MAY_IMPORT = {

@@ -66,6 +66,9 @@ def test_kernels_and_copies_are_reported_and_kept(start, tmp_path):
     ((kernel,), (copy,)) = (run.rows[0]["activity"][key] for key in ("kernels", "copies"))
     assert kernel["name"] in ("add(float*, int)", "_Z3addPfi")
     assert (kernel["count"], kernel["on_gpu_ns"], kernel["preemptions"]) == (2, 40 * MS, 0)
+    (launches,) = kernel["configurations"]
+    assert (launches["grid"], launches["block"]) == ([70000, 65535, 3], [32, 4, 2])
+    assert (launches["clean_count"], launches["clean_median_ns"]) == (2, 20 * MS)
     assert (copy["direction"], copy["bytes"], run.rows[0]["activity"]["memset_ns"]) == ("HtoD", 4096, 2 * MS)
     assert {run.gpu["job"][key] for key in ("busy_ns", "busy_low_ns", "busy_high_ns")} == {45 * MS}
     assert (run.report["verdict"], run.notes, run.gpu["lost_records"]) == ("exclusive", set(), 0)

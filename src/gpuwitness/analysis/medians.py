@@ -21,10 +21,14 @@ class Estimate(NamedTuple):
 def median(values: ArrayLike) -> Estimate | None:
     """The interval lies between two of the values, by the binomial distribution of their ranks."""
     ordered = np.sort(np.asarray(values, np.float64))
-    if (count := len(ordered)) < LEAST_COUNT:
+    if (outside := count_outside(len(ordered))) is None:
         return None
-    outside = max(0, math.floor((count - 1) / 2 - 0.98 * math.sqrt(count)))
     return Estimate(float(np.median(ordered)), float(ordered[outside]), float(ordered[-1 - outside]))
+
+
+def count_outside(count: int) -> int | None:
+    """How many of so many values lie beyond each end of their median's interval. None if it has none."""
+    return None if count < LEAST_COUNT else max(0, math.floor((count - 1) / 2 - 0.98 * math.sqrt(count)))
 
 
 def ratio(new: Estimate, base: Estimate) -> Estimate:

@@ -22,7 +22,7 @@ from gpuwitness.sources.runner import launch
 from gpuwitness.views.terminal import printable
 
 OWN_FAILURE = 125
-"""`run` hands the low statuses to the job, as `env` does."""
+"""`run` hands the low statuses to the job, as `env` does, and for `compare` 1 means slower."""
 _LEAST_ADDRESS_SPACE = 140 << 20
 """With less, NumPy's OpenBLAS ends the process as it loads, and no message of ours can follow."""
 
@@ -72,7 +72,7 @@ def main() -> NoReturn:
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, _raise_ended)
-        status = _status(own_failure=OWN_FAILURE if sys.argv[1:2] == ["run"] else None)
+        status = _status(own_failure=OWN_FAILURE if sys.argv[1:2] in (["run"], ["compare"]) else None)
     except (click.Abort, KeyboardInterrupt):
         _die_of(signal.SIGINT)
     except _Ended as ended:

@@ -55,7 +55,7 @@ def rule_options(command: Command) -> Command:
         click.option(
             "--display-budget",
             "display_budget_percent",
-            type=_percent,
+            type=percent,
             metavar="PERCENT",
             help="The most that the display may take of any second, and of the job's window.  [default: 10]",
         ),
@@ -93,7 +93,7 @@ def _words(values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(value.encode(errors="surrogateescape").decode(errors="replace") for value in values)
 
 
-def _percent(text: str) -> float:
-    if not 0 <= (percent := float(text.removesuffix("%"))) <= 100:
+def percent(text: str) -> float:
+    if not 0 <= (number := float(text.removesuffix("%"))) <= 100:
         raise ValueError(f"{text} is not between 0 and 100")
-    return percent
+    return number

@@ -9,6 +9,18 @@ from gpuwitness.evidence.record import Date, Record
 
 UNKNOWN_SIZE = -1
 
+Dimensions = tuple[int, int, int]
+"""The x, y and z of a grid or a block."""
+
+
+def pack_dimensions(x: int, y: int, z: int) -> int:
+    """As they are stored. 0 stands for unknown, and for what CUDA cannot launch."""
+    return x << 32 | y << 16 | z if 0 < x < 1 << 31 and 0 < y < 1 << 16 and 0 < z < 1 << 16 else 0
+
+
+def unpack_dimensions(packed: int) -> Dimensions | None:
+    return (packed >> 32, packed >> 16 & 0xFFFF, packed & 0xFFFF) if packed > 0 else None
+
 
 class Operation(IntEnum):
     """The kind of an activity, as it is stored."""
@@ -73,11 +85,15 @@ class Activities(Record, tag="activities", frozen=True):
     """i64, or `UNKNOWN_SIZE`."""
     names: tuple[str, ...] = ()
     """Each batch brings its own, so that a reader can start anywhere."""
+    grids: bytes = b""
+    blocks: bytes = b""
+    """Each kernel's launch configuration: i64, by `pack_dimensions`. Empty if it was not recorded."""
 
     def __post_init__(self) -> None:
         count = len(self.operations)
         wide = {len(column) for column in (self.starts_ns, self.durations_ns, self.sizes_bytes)}
         narrow = {len(self.name_indices), len(self.streams)}
+        wide |= {len(column) for column in (self.grids, self.blocks) if self.grids or self.blocks}
         if wide != {8 * count} or narrow != {4 * count}:
             raise ValueError("the columns of a batch of activities differ in length")
 

@@ -16,19 +16,53 @@ class Preemptor(msgspec.Struct, kw_only=True):
     held_ns: int
 
 
-class KernelReport(msgspec.Struct, kw_only=True):
+class Launches(msgspec.Struct, kw_only=True):
+    """The durations of some launches. The clean ones are those that were not preempted.
+
+    A median's `low` and `high` are its 95% interval, which takes six launches. The middle half of the clean
+    launches lies between `clean_p25_ns` and `clean_p75_ns`. The clocks are medians over the clean launches.
+    Without a context-switch trace, with one that stalled, and under MPS, no launch is known to be clean.
+    """
+
+    count: int
+    duration_ns: int
+    median_ns: int | None = None
+    median_low_ns: int | None = None
+    median_high_ns: int | None = None
+    clean_count: int | None = None
+    clean_median_ns: int | None = None
+    clean_median_low_ns: int | None = None
+    clean_median_high_ns: int | None = None
+    clean_p25_ns: int | None = None
+    clean_p75_ns: int | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+
+
+class Configuration(Launches, kw_only=True):
+    """The launches of one kernel with one grid and block, each as x, y and z.
+
+    Both are null where they were not recorded, and for all beyond a kernel's first 256 configurations.
+    """
+
+    grid: tuple[int, int, int] | None
+    block: tuple[int, int, int] | None
+
+
+class KernelReport(Launches, kw_only=True):
     """All launches of one kernel, or of one graph.
 
     `duration_ns` includes the time for which they were switched out, and `on_gpu_ns` is what they would
     have taken without preemptions. That lies between `on_gpu_low_ns` and `on_gpu_high_ns`. The context-switch
     trace did not cover `untraced_count` of them: those count in full, but not at all in the low bound. If
     they are all, the figures that need the trace are null.
+
+    A long launch is more often preempted than a short one. With `preempted_were_longer` the time on the GPU
+    is more than launches like the clean ones would have taken, so the clean ones do not stand for all.
     """
 
     name: str | None
     kind: Literal["kernel", "graph"]
-    count: int
-    duration_ns: int
     longest_ns: int
     untraced_count: int
     on_gpu_ns: int | None = None
@@ -36,6 +70,8 @@ class KernelReport(msgspec.Struct, kw_only=True):
     on_gpu_high_ns: int | None = None
     preemptions: int | None = None
     preempted_by: list[Preemptor] | None = None
+    preempted_were_longer: bool | None = None
+    configurations: list[Configuration] = []
 
 
 class Copied(msgspec.Struct, kw_only=True):
@@ -56,6 +92,8 @@ class ActivityReport(msgspec.Struct, kw_only=True):
     `graphs` has each graph whose launches the recording shows, and is null if it shows none. Those that were
     recorded as a whole stand in for their kernels: only they are also in `kernels`, `graph_count` and
     `graph_ns`.
+
+    `link_busy_percent` is the share of that period which the PCIe link needed for anyone's copies.
     """
 
     start_ns: int
@@ -69,3 +107,4 @@ class ActivityReport(msgspec.Struct, kw_only=True):
     copies: list[Copied]
     kernels: list[KernelReport]
     graphs: list[KernelReport] | None = None
+    link_busy_percent: float | None = None

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from gpuwitness.storage.profile import Imported, Progress, no_progress
 
 _SQLITE = b"SQLite format 3\0"
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
+_TIMINGS = re.compile(r'\s*\{\s*"gpuwitness_timings"')
 _HEAD_BYTES = 4096
 _PARSING = 0.9
 """The share of a JSON trace's time that goes by before its first frame."""
@@ -46,12 +48,22 @@ def is_sqlite(path: Path) -> bool:
         return False
 
 
+def saved_timings(content: Path) -> str | None:
+    """The text of a file of saved timings. None for any other file."""
+    with content.open("rb") as file, decompressed(file) as stream:
+        encoding = json.detect_encoding(head := stream.read(_HEAD_BYTES))
+        is_timings = _TIMINGS.match(head.decode(encoding, "replace"))
+        return (head + stream.read()).decode(encoding, "replace") if is_timings else None
+
+
 def _open(path: Path, content: Path, progress: Progress, resources: ExitStack) -> CaptureReader | Imported:
     with content.open("rb") as file, decompressed(file) as stream:
         head, size = stream.read(_HEAD_BYTES), content.stat().st_size
         stream.seek(0)
         encoding = json.detect_encoding(head)
         text = head.decode(encoding, "replace").lstrip()
+        if _TIMINGS.match(text):
+            raise OtherFormat("holds saved timings, which only gpuwitness compare reads")
         if text.startswith(("{", "[")):
             utf8 = stream if encoding == "utf-8" else codecs.EncodedFile(stream, "utf-8", encoding, "replace")
             recording = kineto.read(utf8.read, lambda: progress(_PARSING * file.tell() / size))

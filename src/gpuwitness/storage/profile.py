@@ -24,7 +24,8 @@ from gpuwitness.storage.input_files import Unreadable
 from gpuwitness.units import FOREVER, SECOND, format_duration
 
 OWNER = 2
-"""The columns are start, duration, owner, operation, name, stream and size. The owner says where it ran."""
+"""The columns are start, duration, owner, operation, name, stream, size, grid and block.
+The owner says where it ran."""
 
 
 def records(
@@ -33,7 +34,7 @@ def records(
     if unfinished := int((columns[1] < 0).sum()):
         yield ActivityLoss(pid, unfinished, "Some records end before they start, and are left out.")
         columns = columns[:, columns[1] >= 0]
-    starts, durations, _, operations, names, streams, sizes = columns
+    starts, durations, _, operations, names, streams, sizes, grids, blocks = columns
     distinct, indices = np.unique(names, return_inverse=True)
     yield Activities(
         gpu,
@@ -45,6 +46,8 @@ def records(
         streams=streams.astype(np.uint32).tobytes(),
         sizes_bytes=sizes.tobytes(),
         names=tuple(map(name_of, distinct.tolist())),
+        grids=grids.tobytes(),
+        blocks=blocks.tobytes(),
     )
 
 

@@ -51,14 +51,16 @@ def _counts(row: ProcessReport, activity: ActivityReport) -> str:
 
 def _launches(title: str, kernels: list[KernelReport], width: int) -> Iterator[str]:
     shown = kernels[:_MOST_KERNELS]
-    rows = [["launches", "duration"], *([f"{k.count:,}", format_duration(k.duration_ns)] for k in shown)]
+    is_traced = any(kernel.clean_count is not None for kernel in shown)
+    rows = [["launches", "clean median" if is_traced else "median", "duration"]]
+    rows += ([f"{k.count:,}", _median(k, is_traced), format_duration(k.duration_ns)] for k in shown)
     if any(kernel.on_gpu_ns is not None for kernel in shown):
         cells = [["on GPU", "preempted"], *map(_true_time, shown)]
         if any(map(bounds, shown)):
             for row, text in zip(cells, ["bounds", *map(bounds, shown)], strict=True):
                 row.insert(1, text)
         rows = [row + more for row, more in zip(rows, cells, strict=True)]
-    header, *figures = table(rows, right=range(5))
+    header, *figures = table(rows, right=range(6))
     yield click.style(f"    {header}  {title}", dim=True)
     for line, kernel in zip(figures, shown, strict=True):
         name = printable(kernel.name or "(unnamed)").removeprefix("void ")
@@ -67,6 +69,11 @@ def _launches(title: str, kernels: list[KernelReport], width: int) -> Iterator[s
             yield f"    {'':{len(line)}}  preempted by {_preemptors(kernel.preempted_by)}"
     if (more := len(kernels) - len(shown)) > 0:
         yield f"    and {more:,} more, which --json lists"
+
+
+def _median(kernel: KernelReport, of_clean: bool) -> str:
+    median_ns = kernel.clean_median_ns if of_clean else kernel.median_ns
+    return "?" if median_ns is None or kernel.preempted_were_longer else format_duration(median_ns)
 
 
 def bounds(kernel: KernelReport) -> str:

@@ -14,7 +14,7 @@ def harmless(document: bytes) -> bytes:
     return _CONTROL.sub(lambda found: b"\\u%04x" % found[0][1], document)
 
 
-def render(report: Report) -> bytes:
+def render(report: msgspec.Struct) -> bytes:
     return harmless(msgspec.json.format(msgspec.json.encode(report))) + b"\n"
 
 

@@ -13,7 +13,9 @@ from gpuwitness.analysis.measure.kernels.totals import KernelTotals, Sum, Tally
 from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import RESIDENT, Owner
 from gpuwitness.analysis.measure.totals import Use
+from gpuwitness.analysis.summary.launches import add_medians
 from gpuwitness.evidence.activity import DIRECTIONS, ActivityLoss, Operation
+from gpuwitness.intervals import Interval
 from gpuwitness.report import ProcessReport, Reason
 from gpuwitness.report.activity import ActivityReport, Copied, CopyDirection, KernelReport, Preemptor
 from gpuwitness.report.notes import note
@@ -23,7 +25,7 @@ _Costs = dict[tuple[Operation, str], tuple[int, Cost]]
 """For each kernel and graph, how often it was preempted and what that cost."""
 
 
-def with_activity(row: ProcessReport, ids: Resolver, owner: Owner) -> ProcessReport:
+def with_activity(row: ProcessReport, ids: Resolver, owner: Owner, shows_preemptions: bool) -> ProcessReport:
     """Where a process's own work was recorded, its busy time is measured and no longer estimated."""
     owner = ids.as_listed(owner)
     if (work := ids.analysis.kernels.on(ids.uuid).get(owner)) is None:
@@ -52,7 +54,7 @@ def with_activity(row: ProcessReport, ids: Resolver, owner: Owner) -> ProcessRep
         busy_high_ns=max(busy_ns, high_ns),
         kernel_count=kernels.count,
         kernel_ns=kernels.duration_ns,
-        activity=_activity(work, costs, ids, owner),
+        activity=_activity(work, costs, ids, owner, shows_preemptions),
     )
 
 
@@ -137,13 +139,19 @@ def _own(amounts: Counter[Owner], ids: Resolver, owner: Owner) -> int:
     return sum(amount for holder, amount in amounts.items() if _is_own(holder, ids, owner))
 
 
-def _activity(work: KernelTotals, costs: _Costs, ids: Resolver, owner: Owner) -> ActivityReport:
+def _activity(
+    work: KernelTotals, costs: _Costs, ids: Resolver, owner: Owner, shows_preemptions: bool
+) -> ActivityReport:
     sums, unix_ns = work.sums, ids.analysis.wall_clock.unix_ns
     graphs, memsets = sums.get(Operation.GRAPH, Sum()), sums.get(Operation.MEMSET, Sum())
 
     def launches(*operations: Operation) -> list[KernelReport]:
-        tallies = (each for each in work.tallies.items() if each[0][0] in operations)
-        reports = (_kernel(*key, tally, *costs[key], ids, owner) for key, tally in tallies)
+        reports = []
+        for key, tally in work.tallies.items():
+            if key[0] in operations:
+                reports.append(kernel := _kernel(*key, tally, *costs[key], ids, owner))
+                knows_clean = shows_preemptions and kernel.on_gpu_ns is not None
+                add_medians(kernel, tally.configurations, work.times, knows_clean)
         return sorted(reports, key=lambda kernel: (-kernel.duration_ns, kernel.name or ""))
 
     return ActivityReport(
@@ -162,7 +170,13 @@ def _activity(work: KernelTotals, costs: _Costs, ids: Resolver, owner: Owner) ->
         ],
         kernels=launches(Operation.KERNEL, Operation.GRAPH),
         graphs=launches(Operation.GRAPH, Operation.GRAPH_SPAN) or None,
+        link_busy_percent=_link_busy_percent(Interval(work.first_ns, work.last_ns), ids),
     )
+
+
+def _link_busy_percent(period: Interval, ids: Resolver) -> float | None:
+    readings = [ns for _, ns in ids.device.other_engines.counters.link.times_in(period)]
+    return min(100, 100 * sum(readings) / max(period.length_ns, 1)) if readings else None
 
 
 def _kernel(

@@ -20,8 +20,9 @@ class Rows:
         self._unix_ns = gpu.ids.analysis.wall_clock.unix_ns
         self.by_owner: dict[Owner, ProcessReport] = {}
         rows = []
+        shows_preemptions = not (gpu.ids.job_uses_mps or gpu.coverage.gaps_of("trace_stalled"))
         for owners in self._same_processes():
-            rows.append(with_activity(self._row(owners), self._ids, owners[0]))
+            rows.append(with_activity(self._row(owners), self._ids, owners[0], shows_preemptions))
             self.by_owner |= dict.fromkeys(owners, rows[-1])
         self.in_order = sorted(
             rows, key=lambda r: (_ROLE_ORDER.index(r.role), -(r.busy_ns or r.busy_low_ns or 0), r.pid or 0)

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.pipelines.read.attach_profile import ProfiledCapture
@@ -14,10 +16,11 @@ from gpuwitness.pipelines.read.parts import Analysed, analyse_part
 from gpuwitness.pipelines.read.period import Moment
 from gpuwitness.report import Reason
 from gpuwitness.report.notes import note
+from gpuwitness.report.timing import SavedTimings
 from gpuwitness.storage import formats
 from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.storage.history.reader import History, is_history
-from gpuwitness.storage.input_files import STDIN, OtherFormat, explained, regular_file
+from gpuwitness.storage.input_files import STDIN, OtherFormat, Unreadable, explained, regular_file
 from gpuwitness.storage.profile import Imported
 
 Source = History | CaptureReader | Imported
@@ -80,6 +83,15 @@ class Inputs:
             self._skipped.update((history := History(path)).other_captures)
             return nullcontext(history)
         return formats.opened(path, partial(self._progress, path), self._contents[path])
+
+    def saved_timings(self, path: Path) -> SavedTimings | None:
+        """None if it is another kind of input."""
+        with explained(path):
+            text = None if self._contents[path].is_dir() else formats.saved_timings(self._contents[path])
+            try:
+                return msgspec.json.decode(text, type=SavedTimings) if text else None
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise Unreadable(f"is damaged, or from a later release: {error}") from error
 
     def analyse(
         self,

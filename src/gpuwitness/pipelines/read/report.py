@@ -10,7 +10,7 @@ from gpuwitness.analysis.summary.combine import join, merge
 from gpuwitness.evidence.job import Rules
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.pipelines.read.attach_profile import Placed, ProfiledCapture, attach
-from gpuwitness.pipelines.read.inputs import Progress, Source, inputs_of, name_of
+from gpuwitness.pipelines.read.inputs import Inputs, Progress, Source, inputs_of, name_of
 from gpuwitness.pipelines.read.parts import Analysed
 from gpuwitness.pipelines.read.period import Moment, in_words
 from gpuwitness.report import CoverageGap, FileReport, Period, Reason, Report
@@ -20,13 +20,26 @@ from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.storage.profile import Imported
 from gpuwitness.units import format_duration
 
+RulesFor = Callable[[Rules | None], Rules | None]
+
 
 def report_of(
     paths: Iterable[Path],
-    rules: Callable[[Rules | None], Rules | None] = lambda recorded: recorded,
+    rules: RulesFor = lambda recorded: recorded,
     start: Moment | None = None,
     end: Moment | None = None,
     progress: Progress = lambda path, fraction: None,
+    lanes: Lanes | None = None,
+) -> Report:
+    with inputs_of(paths, progress) as inputs:
+        return report_of_inputs(inputs, rules, start, end, lanes)
+
+
+def report_of_inputs(
+    inputs: Inputs,
+    rules: RulesFor = lambda recorded: recorded,
+    start: Moment | None = None,
+    end: Moment | None = None,
     lanes: Lanes | None = None,
 ) -> Report:
     """Each file is judged by itself, but for a PyTorch trace that belongs to one of the captures.
@@ -67,12 +80,11 @@ def report_of(
         elif not (isinstance(source, Imported) and attach(source, captures, traces)):
             analyse(source)
 
-    with inputs_of(paths, progress) as inputs:
-        inputs.read(attach_or_analyse, captures_first=True)
-        for path, placed in traces.items():
-            with inputs.opened(path) as source:
-                assert isinstance(source, CaptureReader)
-                analyse(ProfiledCapture(source, placed))
+    inputs.read(attach_or_analyse, captures_first=True)
+    for path, placed in traces.items():
+        with inputs.opened(path) as source:
+            assert isinstance(source, CaptureReader)
+            analyse(ProfiledCapture(source, placed))
     if lanes:
         lanes.timelines = [timeline for path in inputs.paths for timeline in timelines.get(path, ())]
     (file, report), *others = in_order = [reports[path] for path in inputs.paths if path in reports]

@@ -17,7 +17,7 @@ from gpuwitness.sources.kernels.graphs import Span
 _HEADER, _COUNT, _PROGRESS = struct.Struct("=II"), struct.Struct("=Q"), struct.Struct("=q3Q")
 _LONGEST_BYTES = 32 << 20
 _ROW = np.dtype(
-    [(name, "i8") for name in ("start_ns", "duration_ns", "bytes")]
+    [(name, "i8") for name in ("start_ns", "duration_ns", "bytes", "grid", "block")]
     + [(name, "u4") for name in ("device", "stream", "name", "graph", "launch")]
     + [("kind", "u2"), ("direction", "u2")]
 )
@@ -62,8 +62,19 @@ class Work(NamedTuple):
         operations[rows["kind"] == _MEMSET] = Operation.MEMSET
         columns = (rows[name].tobytes() for name in ("start_ns", "duration_ns", "name", "stream", "bytes"))
         starts, durations, indices, streams, sizes = columns
+        grids, blocks = rows["grid"].tobytes(), rows["block"].tobytes()
         return Activities(
-            gpu, pid, operations.tobytes(), starts, durations, indices, streams, sizes, self.names
+            gpu,
+            pid,
+            operations.tobytes(),
+            starts,
+            durations,
+            indices,
+            streams,
+            sizes,
+            self.names,
+            grids,
+            blocks,
         )
 
     def graph_spans(self) -> Iterable[Span]:

@@ -3,13 +3,14 @@
 import re
 from array import array
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from gpuwitness.evidence.activity import DIRECTIONS, UNKNOWN_SIZE, Operation
+from gpuwitness.evidence.activity import DIRECTIONS, UNKNOWN_SIZE, Dimensions, Operation, pack_dimensions
 from gpuwitness.intervals import Ints
 from gpuwitness.storage.input_files import Unreadable
 from gpuwitness.storage.profile import CHUNK_ROWS
@@ -17,7 +18,7 @@ from gpuwitness.units import SECOND
 
 _NULL = msgspec.Raw(b"null")
 _T = TypeVar("_T")
-_COLUMNS, _OPERATION = 7, 3
+_COLUMNS, _OPERATION = 9, 3
 _WORK = {
     "kernel": Operation.KERNEL,
     "gpu_memcpy": Operation.COPY,
@@ -54,6 +55,8 @@ class _Arguments(msgspec.Struct, gc=False):
     stream: int | None = None
     bytes: int | None = None
     name: Any = None
+    grid: msgspec.Raw = _NULL
+    block: msgspec.Raw = _NULL
 
 
 _arguments = msgspec.json.Decoder(_Arguments | None, strict=False).decode
@@ -153,7 +156,8 @@ class Sieve:
         operation = direction if operation is Operation.COPY else operation
         size = UNKNOWN_SIZE if arguments.bytes is None else arguments.bytes
         times = _nanoseconds(event.ts), _nanoseconds(event.dur)
-        self._cells.extend((*times, device, operation, name, arguments.stream or 0, size))
+        grid, block = _dimensions(bytes(arguments.grid)), _dimensions(bytes(arguments.block))
+        self._cells.extend((*times, device, operation, name, arguments.stream or 0, size, grid, block))
 
     def _learn(self, raw: msgspec.Raw) -> tuple[int, Operation]:
         """A copy's direction is only in its name. An A there is a CUDA array, which is on the device."""
@@ -170,6 +174,15 @@ def _nanoseconds(microseconds: msgspec.Raw) -> int:
     if number.adjusted() > 15:
         raise ValueError("its time is out of range")
     return int(number * 1000)
+
+
+@lru_cache(maxsize=1 << 12)
+def _dimensions(raw: bytes) -> int:
+    """Unknown, unless it is a list of three numbers."""
+    try:
+        return pack_dimensions(*msgspec.json.decode(raw, type=Dimensions, strict=False))
+    except (ValueError, msgspec.DecodeError):
+        return 0
 
 
 def _lenient(raw: msgspec.Raw, kind: type[_T]) -> _T:

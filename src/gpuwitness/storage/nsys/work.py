@@ -36,10 +36,19 @@ def chunks(export: Export, targets: Targets) -> list[Chunk]:
             yield from targets.introduce(pid, device)
             yield from profile.records(device.gpu.uuid, pid, rows, name_of)
 
+    def dimensions(table: str, of: str) -> str:
+        """As `pack_dimensions` has them."""
+        return "({} << 32) | ({} << 16) | {}".format(*(export.column(table, of + axis) for axis in "XYZ"))
+
     def read(table: str, operation: str, name: str = "NULL", where: str = "1") -> list[Chunk]:
         columns = ["start", "end - start", owner_sql(), operation, f"ifnull({name}, {_NO_NAME})"]
         size = f"ifnull({export.column(table, 'bytes')}, {UNKNOWN_SIZE})"
-        columns += export.column(table, "streamId"), size
+        columns += (
+            export.column(table, "streamId"),
+            size,
+            dimensions(table, "grid"),
+            dimensions(table, "block"),
+        )
         return export.chunks(table, columns, convert, where=where)
 
     cases = " ".join(f"WHEN copyKind IN ({kinds}) THEN {copy:d}" for copy, kinds in _COPY_KINDS.items())

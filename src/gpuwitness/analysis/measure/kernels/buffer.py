@@ -86,6 +86,8 @@ class KernelBuffer:
     def _settle(self, uuid: str, until_ns: int, device: Device | None) -> None:
         residency, workloads = self._residencies[uuid], self.gpus.get(uuid, {}).values()
         residency.costs = (device and device.costs) or UNKNOWN_COSTS
+        if device:
+            residency.clock_speeds = device.clock_speeds
         for work in workloads:
             work.settle(until_ns, residency)
         residency.forget(min([until_ns, *(work.earliest_pending_ns for work in workloads)]))

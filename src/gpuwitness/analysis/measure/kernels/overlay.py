@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuwitness.analysis.measure.clock_speeds import ClockSpeedLog
 from gpuwitness.analysis.measure.kernels.preemption import saves
 from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
@@ -28,10 +29,11 @@ class Overlay(NamedTuple):
 
 
 class Residency:
-    """Each owner's stays, and the latest that is known of the cost of a switch."""
+    """Each owner's stays, and the latest that is known of the clocks and the cost of a switch."""
 
     def __init__(self) -> None:
         self.costs = UNKNOWN_COSTS
+        self.clock_speeds = ClockSpeedLog()
         self._stays: dict[Owner, Intervals] = {}
 
     def add(self, step: Step) -> None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpuwitness.analysis.measure.clock_speeds import ClockSpeedLog
+from gpuwitness.analysis.measure.kernels.launch_times import Configurations, LaunchTimes
 from gpuwitness.analysis.measure.kernels.overlay import Overlay, Residency
 from gpuwitness.analysis.measure.kernels.preemption import Preemptions
 from gpuwitness.analysis.measure.process_table import Owner
@@ -16,7 +18,7 @@ from gpuwitness.evidence.activity import Activities, Operation
 from gpuwitness.intervals import Flags, Intervals, Ints
 from gpuwitness.units import FOREVER, US
 
-_START, _END, _OPERATION, _NAME, _COUNTS = range(5)
+_START, _END, _OPERATION, _NAME, _COUNTS, _GRID, _BLOCK = range(7)
 _NOT_WORK_OF_THE_GPU = Operation.COPY_HTOH, Operation.GRAPH_SPAN
 
 
@@ -43,6 +45,7 @@ class Tally:
     """Of the launches within which an owner got the engine again."""
     clean_us: set[int] = field(default_factory=set)
     """The durations of those that lay in a single stay."""
+    configurations: Configurations = field(default_factory=dict)
 
 
 @dataclass
@@ -65,6 +68,8 @@ class KernelTotals:
     def __init__(self, from_ns: int, to_ns: int) -> None:
         self.sums: dict[Operation, Sum] = defaultdict(Sum)
         self.tallies: dict[tuple[Operation, str], Tally] = defaultdict(Tally)
+        self.times = LaunchTimes()
+        """Of the launches that lie wholly in the period."""
         self.busy = Busy()
         self.first_ns, self.last_ns = FOREVER, -FOREVER
         self._period = from_ns, to_ns
@@ -86,7 +91,11 @@ class KernelTotals:
         names = numbers.take(np.frombuffer(batch.name_indices, np.uint32), mode="clip")
         from_ns, to_ns = self._period
         counts = (start >= from_ns) & (start < to_ns)
-        rows = np.array([start.clip(from_ns, to_ns), end.clip(from_ns, to_ns), operations, names, counts])
+        shapes = (
+            np.frombuffer(each or bytes(start.nbytes), np.int64) for each in (batch.grids, batch.blocks)
+        )
+        times = start.clip(from_ns, to_ns), end.clip(from_ns, to_ns)
+        rows = np.array([*times, operations, names, counts, *shapes])
         inside = (counts | (rows[_END] > rows[_START])) & (operations <= max(Operation))
         if inside.any():
             rows = rows[:, inside]
@@ -153,7 +162,7 @@ class KernelTotals:
             self._computing_until_ns = int(computing.end[-1])
 
     def _add_launches(self, operation: Operation, rows: Ints, residency: Residency) -> None:
-        rows = rows[:, rows[_NAME].argsort(kind="stable")]
+        rows = rows[:, np.lexsort(rows[[_BLOCK, _GRID, _NAME]])]
         numbers, firsts = np.unique(rows[_NAME], return_index=True)
         names = list(self._names)
         tallies = [self.tallies[operation, names[number]] for number in numbers.tolist()]
@@ -171,7 +180,19 @@ class KernelTotals:
         for owner, held in overlay.held_ns.items():
             for tally, held_ns in zip(tallies, np.add.reduceat(held, firsts).tolist(), strict=True):
                 tally.held_ns[owner] += held_ns
-        self._add_preemptions(dict(zip(numbers.tolist(), tallies, strict=True)), rows, overlay, residency)
+        by_number = dict(zip(numbers.tolist(), tallies, strict=True))
+        self._add_preemptions(by_number, rows, overlay, residency)
+        whole = (rows[_COUNTS] > 0) & (rows[_END] < self._period[1])
+        self._add_times(by_number, rows[:, whole], overlay.clean[whole], residency.clock_speeds)
+
+    def _add_times(self, tallies: dict[int, Tally], rows: Ints, clean: Flags, clocks: ClockSpeedLog) -> None:
+        """`rows` are in the order of their names, grids and blocks."""
+        keys = rows[[_NAME, _GRID, _BLOCK]]
+        is_first = np.diff(keys, prepend=-1).any(axis=0)
+        firsts = keys[:, is_first].T.tolist()
+        distinct = [self.times.number(tallies[name].configurations, *shape) for name, *shape in firsts]
+        numbers = np.array(distinct, np.int64)[is_first.cumsum() - 1]
+        self.times.add(numbers, rows[_START], rows[_END], clean, clocks)
 
     def _add_preemptions(
         self, tallies: dict[int, Tally], rows: Ints, overlay: Overlay, residency: Residency

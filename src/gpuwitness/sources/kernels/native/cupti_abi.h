@@ -12,7 +12,7 @@ enum { FLUSH_FORCED = 1, NO_MORE_RECORDS = 12, SECOND_SUBSCRIBER = 39 };
 struct kernel_record {
     uint32_t kind, unused_1[3];
     uint64_t start, end, unused_2;
-    uint32_t device, context, stream, unused_3[10], launch, unused_4[2];
+    uint32_t device, context, stream, grid[3], block[3], unused_3[4], launch, unused_4[2];
     const char *name;
     uint32_t unused_5[11], graph; /* 0 if it was launched by itself */
 };

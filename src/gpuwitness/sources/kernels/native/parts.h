@@ -20,7 +20,7 @@ struct message {
 
 /* WORK is a uint64_t count, so many rows, and then the names, each ending in a zero. */
 struct row {
-    int64_t start_ns, duration_ns, bytes;
+    int64_t start_ns, duration_ns, bytes, grid, block;
     uint32_t device, stream, name, graph, launch;
     uint16_t kind, direction;
 };

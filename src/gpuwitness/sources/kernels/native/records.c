@@ -64,6 +64,9 @@ static uint32_t name_index(struct batch *batch, const char *name) {
     return batch->name_count++;
 }
 
+/* As evidence/activity.py packs them. */
+static int64_t packed(const uint32_t size[3]) { return (uint64_t)size[0] << 32 | size[1] << 16 | size[2]; }
+
 static void add(struct batch *batch, const void *record, int64_t offset_ns) {
     const struct kernel_record *kernel = record;
     const struct transfer_record *transfer = record;
@@ -74,6 +77,7 @@ static void add(struct batch *batch, const void *record, int64_t offset_ns) {
         start = kernel->start, end = kernel->end, row.device = kernel->device, row.stream = kernel->stream;
         row.bytes = -1, name = kernel->name ? kernel->name : name;
         row.graph = kernel->graph, row.launch = kernel->launch;
+        row.grid = packed(kernel->grid), row.block = packed(kernel->block);
     } else if (row.kind == KIND_COPY || row.kind == KIND_PEER_COPY || row.kind == KIND_MEMSET) {
         start = transfer->start, end = transfer->end, row.device = transfer->device, row.stream = transfer->stream;
         row.bytes = transfer->bytes, row.direction = transfer->direction;

@@ -1,0 +1,1 @@
+"""Whether one run's kernels or timings are slower than another's."""

@@ -1,0 +1,105 @@
+"""The verdict of each row, and of the whole."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gpuwitness.analysis.comparison.measurements import Key, Measurement, Measurements
+from gpuwitness.analysis.medians import Estimate, ratio
+from gpuwitness.report import Reason
+from gpuwitness.report.comparison import FileComparison, Outcome, Row, reason
+
+_WORST_FIRST: tuple[Outcome, ...] = ("slower", "unknown", "faster", "same")
+
+
+class Criteria(NamedTuple):
+    """What the user allows, and what they know that the files do not show."""
+
+    max_slowdown_percent: float
+    assume: Collection[str] = ()
+
+    @property
+    def limit(self) -> float:
+        return 1 + self.max_slowdown_percent / 100
+
+
+def decide(base: Measurements, new: Measurements, criteria: Criteria, are_kernels: bool) -> FileComparison:
+    keys = sorted(
+        base | new, key=lambda key: -max(each[key].duration_ns for each in (base, new) if key in each)
+    )
+    rows = {key: _row(key, base.get(key), new.get(key), criteria) for key in keys}
+    unknown = [key for key, row in rows.items() if row.verdict == "unknown"]
+    comparison = FileComparison(
+        verdict="unknown", max_slowdown_percent=criteria.max_slowdown_percent, rows=[]
+    )
+    if len(unknown) < len(rows):
+        if not are_kernels:
+            for key in new.keys() - base.keys():  # an added benchmark has nothing to be slower than
+                rows[key].counts = False
+        elif max(_percent_of(unknown, each) for each in (base, new)) <= criteria.max_slowdown_percent:
+            for key in unknown:
+                rows[key].counts = (rows[key].low or 0) > criteria.limit
+    comparison.rows = sorted(rows.values(), key=lambda row: (not row.counts, _WORST_FIRST.index(row.verdict)))
+    comparison.verdict = comparison.rows[0].verdict
+    same = [each[key] for key, row in rows.items() if row.verdict == "same" for each in (base, new)]
+    if "same-clocks" not in criteria.assume and any(each.sm_clock_mhz is None for each in same):
+        comparison.notes.append("Not all clocks were recorded. A higher one in NEW could hide a slowdown.")
+    return comparison
+
+
+def _percent_of(keys: Collection[Key], measurements: Measurements) -> float:
+    """Of the duration of all kernels."""
+    total_ns = sum(each.duration_ns for each in measurements.values())
+    return 100 * sum(measurements[key].duration_ns for key in keys if key in measurements) / max(total_ns, 1)
+
+
+def _row(key: Key, base: Measurement | None, new: Measurement | None, criteria: Criteria) -> Row:
+    row = Row(name=key.name, grid=key.grid, block=key.block)
+    row.base_ns, row.new_ns = (each.median_ns if each else None for each in (base, new))
+    if base is None or new is None:
+        row.reason = reason("only_in_base" if base else "only_in_new")
+    elif base.estimate is None or new.estimate is None:
+        row.reason = new.doubt if base.estimate else base.doubt
+    else:
+        row.ratio, row.low, row.high = measured = ratio(new.estimate, base.estimate)
+        if isinstance(outcome := _judge(measured, base, new, criteria), Reason):
+            row.reason = outcome
+        else:
+            row.verdict = outcome
+    return row
+
+
+def _judge(measured: Estimate, base: Measurement, new: Measurement, criteria: Criteria) -> Outcome | Reason:
+    """Others can only add time. So a doubt of NEW leaves a pass standing, and one of BASE a slowdown."""
+    if base.gpus and new.gpus and base.gpus != new.gpus:
+        return reason("different_gpus", base=", ".join(sorted(base.gpus)), new=", ".join(sorted(new.gpus)))
+    limit = criteria.limit
+    is_slower, is_faster = measured.low > limit, measured.high < 1 / limit
+    for each, could_mislead in ((base, not is_slower), (new, measured.high > limit)):
+        if each.doubt and (could_mislead or each.may_be_low):
+            return each.doubt
+    if measured.low <= limit < measured.high:
+        return reason("too_noisy")
+    outcome: Outcome = "slower" if is_slower else "faster" if is_faster else "same"
+    if "same-clocks" in criteria.assume:
+        return outcome
+    if lacking := [side for side, each in (("BASE", base), ("NEW", new)) if each.sm_clock_mhz is None]:
+        return outcome if outcome == "same" else reason("clocks_unknown", side=" and ".join(lacking))
+    return _doubt_of_clocks(measured, base, new, outcome, limit) or outcome
+
+
+def _doubt_of_clocks(
+    measured: Estimate, base: Measurement, new: Measurement, outcome: Outcome, limit: float
+) -> Reason | None:
+    """A kernel's time follows the SM clock, the memory clock, neither, or something in between."""
+    pairs = {
+        "SM": (base.sm_clock_mhz, new.sm_clock_mhz),
+        "memory": (base.memory_clock_mhz, new.memory_clock_mhz),
+    }
+    changed = {name: (then, now) for name, (then, now) in pairs.items() if then and now and then != now}
+    factors = [1, *(then / now for then, now in changed.values())]
+    least, most = measured.low / max(factors), measured.high / min(factors)
+    if least > limit if outcome == "slower" else most < 1 / limit if outcome == "faster" else most <= limit:
+        return None
+    clocks = ", ".join(f"{name} {then:,.0f} to {now:,.0f} MHz" for name, (then, now) in changed.items())
+    do = "hide a slowdown" if outcome == "same" else "explain the difference"
+    return reason("clocks_differ", do=do, clocks=clocks)
