@@ -151,7 +151,7 @@ def message(kind, body):
 
 
 def work(device):
-    return message(2, struct.pack("=Q3q5I2H", 1, 5, 7, -1, device, 0, 0, 0, 0, 10, 0) + b"add\0")
+    return message(2, struct.pack("=Q5q5I2H", 1, 5, 7, -1, 0, 0, device, 0, 0, 0, 0, 10, 0) + b"add\0")
 
 
 def test_work_waits_for_its_gpu_however_the_bytes_are_split():
