@@ -150,6 +150,7 @@ def save(path, *timings):
         ([timing(90_000, sm=2200)], "clocks_differ"),
         ([timing(110_000, sm=None)], "clocks_unknown"),
         ([timing(100_000, gpu="Another GPU")], "different_gpus"),
+        ([replace(timing(110_000), timer="host")], "different_timers"),
         ([timing(100_000, "renamed")], "only_in_base"),
         ([timing(100_000), timing(5000, "added")], "same"),
         ([timing(100_000), timing(110_000)], "too_noisy"),

@@ -12,6 +12,7 @@ REASONS = {
     "only_in_base": ("It is only in BASE.", "Run the same work for both, or choose rows with --only."),
     "only_in_new": ("It is only in NEW.", "Run the same work for both, or choose rows with --only."),
     "different_gpus": ("BASE ran on {base}, and NEW on {new}.", "Measure both on one model of GPU."),
+    "different_timers": ("The timer was {base} in BASE, and {new} in NEW.", "Time both in the same way."),
     "too_few": (
         "{side} has fewer than six clean launches.",
         "Launch it more often or on a quieter GPU, or choose rows with --only.",

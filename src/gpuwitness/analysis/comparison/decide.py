@@ -72,6 +72,8 @@ def _judge(measured: Estimate, base: Measurement, new: Measurement, criteria: Cr
     """Others can only add time. So a doubt of NEW leaves a pass standing, and one of BASE a slowdown."""
     if base.gpus and new.gpus and base.gpus != new.gpus:
         return reason("different_gpus", base=", ".join(sorted(base.gpus)), new=", ".join(sorted(new.gpus)))
+    if base.timer != new.timer:
+        return reason("different_timers", base=base.timer, new=new.timer)
     limit = criteria.limit
     is_slower, is_faster = measured.low > limit, measured.high < 1 / limit
     for each, could_mislead in ((base, not is_slower), (new, measured.high > limit)):

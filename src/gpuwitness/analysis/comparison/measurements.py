@@ -46,6 +46,7 @@ class Measurement(NamedTuple):
     """Why the median may be too high, or why there is no estimate."""
     may_be_low: bool = False
     """The doubt holds in both directions."""
+    timer: str | None = None
 
 
 Measurements = dict[Key, Measurement]
@@ -54,10 +55,9 @@ Measurements = dict[Key, Measurement]
 def of_timings(timings: Iterable[Timing], side: str) -> Measurements:
     def measure(timing: Timing) -> Measurement:
         estimate = _estimate(timing.median_ns, timing.low_ns, timing.high_ns)
-        clocks, doubt = (timing.sm_clock_mhz, timing.memory_clock_mhz), reason("no_median", side=side)
-        return Measurement(
-            timing.median_ns, estimate, *clocks, _named(timing.gpu), 0, None if estimate else doubt
-        )
+        clocks, gpus = (timing.sm_clock_mhz, timing.memory_clock_mhz), _named(timing.gpu)
+        doubt = None if estimate else reason("no_median", side=side)
+        return Measurement(timing.median_ns, estimate, *clocks, gpus, doubt=doubt, timer=timing.timer)
 
     return _by_key((Key(timing.name), measure(timing)) for timing in timings)
 
