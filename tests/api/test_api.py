@@ -29,6 +29,7 @@ def _synthetic_gpu(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     live.install(monkeypatch.setattr)
+    monkeypatch.setattr("gpuwitness.api.settling._passed", [])
 
 
 def pass_selftest():
@@ -117,12 +118,13 @@ def test_watch_without_gpu_work_is_unqualified():
 def test_the_examples_in_the_docs_run(tmp_path, capsys):
     (tmp_path / "benchmark.py").write_text(f"import subprocess; subprocess.run({live.job()!r})")
     Crowd(20).write(tmp_path / "night.gpuw")
-    watching, running, loading, *monitoring = examples("api.md")
+    watching, regions, running, loading, *monitoring = examples("api.md")
     exec(running, {})
     exec(loading, {})
     live.take_or_leave()
     pass_selftest()
     exec(watching, {"train_step": lambda: None, "synchronize": lambda: None})
+    exec(regions, {"train_step": lambda: None, "synchronize": lambda: None})
     done = threading.Event()
 
     def switch():
@@ -137,7 +139,12 @@ def test_the_examples_in_the_docs_run(tmp_path, capsys):
         finally:
             done.set()
     printed = capsys.readouterr().out
-    assert printed.count("exclusive") == 2 and "ollama" in printed and "start" in printed
+    assert (
+        printed.count("exclusive") == 2
+        and "EXCLUSIVE" in printed
+        and "ollama" in printed
+        and "start" in printed
+    )
 
 
 def test_the_json_example_runs_on_python_3_6(tmp_path):

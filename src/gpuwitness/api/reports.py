@@ -6,13 +6,13 @@ from datetime import datetime
 from pathlib import Path
 
 from gpuwitness.api.arguments import PathLike, capture_path, checked, nanoseconds
+from gpuwitness.api.printable import for_caller
 from gpuwitness.evidence.job import Rules
 from gpuwitness.pipelines.read.period import Moment, parse_moment
 from gpuwitness.pipelines.read.report import report_of
 from gpuwitness.pipelines.run.request import Request
 from gpuwitness.pipelines.run.supervisor import supervise
 from gpuwitness.report import Report
-from gpuwitness.report.arguments import without_others_arguments
 
 
 def run(
@@ -44,7 +44,7 @@ def run(
         raise KeyboardInterrupt
     if outcome.error:
         raise outcome.error
-    return outcome.report if arguments else without_others_arguments(outcome.report)
+    return for_caller(outcome.report, arguments)
 
 
 def load(
@@ -62,7 +62,7 @@ def load(
     """
     period = _moment(start), _moment(end)
     report = report_of([Path(path)], lambda recorded: checked(rules) if rules else recorded, *period)
-    return report if arguments else without_others_arguments(report)
+    return for_caller(report, arguments)
 
 
 def _moment(value: str | datetime | None) -> Moment | None:

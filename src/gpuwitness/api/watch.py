@@ -5,24 +5,30 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
-from gpuwitness.analysis.timing import SAMPLE_REACH_NS
+from gpuwitness.analysis.timing import LISTED_LATE_NS, SAMPLE_REACH_NS
 from gpuwitness.api.arguments import PathLike, capture_path, checked
+from gpuwitness.api.printable import for_caller
+from gpuwitness.api.regions import RegionQueue
+from gpuwitness.api.settling import Settling
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Job, JobEnd, Rules
-from gpuwitness.evidence.stream import Frame
+from gpuwitness.evidence.stream import OBSERVER, Frame
 from gpuwitness.pipelines.run.request import as_text
-from gpuwitness.report import Report, Verdict
-from gpuwitness.report.arguments import without_others_arguments
+from gpuwitness.report import Region, Report, Verdict
 from gpuwitness.sources import platforms
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.runner.observer import Observer
 from gpuwitness.storage.capture.writer import CaptureWriter
+from gpuwitness.units import MS
+
+_POLLS = platforms.PollIntervals(samples_ns=200 * MS)
+"""As often as the driver has a new sample, since the wait after a block ends with the one that it needs."""
 
 
 def watch(*, rules: Rules | None = None, output: PathLike | None = None, arguments: bool = False) -> "Watch":
@@ -35,11 +41,12 @@ def watch(*, rules: Rules | None = None, output: PathLike | None = None, argumen
 
 
 class Watch:
-    """Has the `report` and the `verdict` once its block has ended. Nothing is loaded into CUDA."""
+    """Has the `report`, `verdict` and `regions` once its block has ended. Nothing is loaded into CUDA."""
 
     def __init__(self, rules: Rules, output: Path | None, arguments: bool = False) -> None:
         self._rules, self._output, self._arguments = rules, output, arguments
         self._report: Report | None = None
+        self._queue: RegionQueue | None = None
 
     @property
     def report(self) -> Report:
@@ -51,17 +58,30 @@ class Watch:
     def verdict(self) -> Verdict:
         return self.report.verdict or "unqualified"
 
+    @property
+    def regions(self) -> list[Region]:
+        return self.report.regions
+
+    def region(self, name: str) -> AbstractContextManager[None]:
+        """A part of the block that gets a verdict of its own. Regions may nest, and be in any thread."""
+        if (queue := self._queue) is None:
+            raise GpuwitnessError("a region must be inside the `with` block of its watch")
+        return queue.open(name)
+
     def __enter__(self) -> "Watch":
         self._report, self._pid = None, os.getpid()
         with ExitStack() as stack:
             self._writer = CaptureWriter(self._output) if self._output else None
             if self._writer:
                 stack.callback(self._writer.discard)
-            self._observer = stack.enter_context(Observer(platforms.plan(platforms.PollIntervals())))
+            self._observer = stack.enter_context(Observer(platforms.plan(_POLLS)))
             self._analysis = Analysis()
             self._begin()
             self._pumped = Future[None]()
             self._end: JobEnd | None = None
+            self._woken, self._wake = os.pipe()
+            stack.callback(os.close, self._woken)
+            stack.callback(os.close, self._wake)
             threading.Thread(target=self._pump, name="gpuwitness", daemon=True).start()
             self._resources = stack.pop_all()
         return self
@@ -71,14 +91,19 @@ class Watch:
             return
         self._end = JobEnd(time.monotonic_ns())
         with self._resources:
-            self._pumped.result()
+            os.write(self._wake, b"!")
+            try:
+                self._pumped.result()
+                self._emit_regions()
+            finally:
+                self._queue = None
             self._observer.emit(self._end)
+            self._catch_up(self._end.t_ns)
             # A context that was here first shows only in the load sample that closes after its work.
             self._wait_for_samples(self._end.t_ns)
             self._observer.end()
             self._analysis.finish()
-            report = build_report(self._analysis)
-            self._report = report if self._arguments else without_others_arguments(report)
+            self._report = for_caller(build_report(self._analysis), self._arguments)
             if self._writer:
                 self._writer.close()
 
@@ -89,24 +114,46 @@ class Watch:
         observer.begin()
         if analysis.devices:  # otherwise the report says that there is no GPU
             select_gpus(analysis.devices.values(), self._rules.gpus)
-        observer.sinks = [analysis.feed]
+        observer.sinks = [self._before_frame, analysis.feed]
         if self._writer:
             observer.sinks.append(self._writer.feed)
             for frame in prelude:
                 self._writer.feed(frame)
+        key = Procfs().key(self._pid)
+        self._settling = settling = Settling(analysis, key)
+        observer.emit(*settling.earlier_checks())
+        if settling.check_traces():
+            entered_ns = time.monotonic_ns()
         self._wait_for_samples(entered_ns)  # or earlier work would pass for the block's
-        roots = (key,) if (key := Procfs().key(self._pid)) else ()
+        settling.keep_checks()
+        roots = (key,) if key else ()
         observer.emit(Job(time.monotonic_ns(), tuple(map(as_text, sys.orig_argv)), roots, self._rules))
+        self._queue = RegionQueue()
+
+    def _before_frame(self, frame: Frame) -> None:
+        """The analysis must hear of regions before it gets any evidence of their time."""
+        if frame.source != OBSERVER:
+            self._emit_regions()
+
+    def _emit_regions(self) -> None:
+        for record in self._queue.take() if self._queue else ():
+            self._observer.emit(record)
+
+    def _catch_up(self, t_ns: int) -> None:
+        """Until the process list has had time to show who was there at that moment."""
+        while (left_ns := t_ns + LISTED_LATE_NS - time.monotonic_ns()) > 0:
+            self._observer.pump(left_ns)
 
     def _wait_for_samples(self, work_ns: int) -> None:
-        """Until the last one that can hold the work of that moment."""
-        while (left_ns := work_ns + SAMPLE_REACH_NS - time.monotonic_ns()) > 0:
+        """Until the last one that can hold the work of that moment, if the verdict may need it."""
+        until_ns = work_ns + SAMPLE_REACH_NS
+        while (left_ns := until_ns - time.monotonic_ns()) > 0 and self._settling.needs_samples():
             self._observer.pump(left_ns)
 
     def _pump(self) -> None:
         try:
             while self._end is None:
-                self._observer.pump()
+                self._observer.pump(also=[self._woken])
             self._pumped.set_result(None)
         except Exception as error:  # it must not disturb the block, and is raised after it
             self._pumped.set_exception(error)

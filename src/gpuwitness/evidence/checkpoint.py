@@ -7,8 +7,8 @@ from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, Op
 from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
-from gpuwitness.evidence.job import Job, JobEnd, JobScope
-from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome, XidErrors
+from gpuwitness.evidence.job import Job, JobEnd, JobScope, Regions
+from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome, TraceCheck, XidErrors
 from gpuwitness.evidence.memory import MemoryRecord
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.evidence.other_engines import OtherEngineRecord
@@ -18,7 +18,7 @@ from gpuwitness.evidence.stream import AnyRecord, Frame
 _ORDER = (Host, HostClock, Metered, Gpu, SelftestOutcome, Process, Unavailable, Coverage, ClockPair)
 """Records that others lean on come first in a checkpoint."""
 _OF_A_MOMENT = Switches | LoadSamples | Gap | Openers | Work | RunningTime | Origin | XidErrors
-_PASSING = _OF_A_MOMENT | OtherEngineRecord | ActivityRecord | MemoryRecord
+_PASSING = _OF_A_MOMENT | OtherEngineRecord | ActivityRecord | MemoryRecord | Regions
 """They tell of one moment or period, so a later reader has no need of them."""
 
 
@@ -40,7 +40,7 @@ class Checkpoint:
                     standing.pop((Switches, record.gpu), None)
                 case Host() | HostClock() | Job() | JobEnd():
                     standing[type(record)] = record
-                case JobScope() | DisplayList() | Caveat():
+                case JobScope() | DisplayList() | Caveat() | TraceCheck():
                     standing[record] = record
                 case Gpu():
                     standing[Gpu, record.uuid] = record

@@ -61,3 +61,10 @@ class JobEnd(Record, tag="job_end", frozen=True):
     status: int | None = None
     """As a shell gives it, 128+N for a signal. None if we only stopped watching."""
     timed_out: bool = False
+
+
+class Regions(Record, tag="regions", frozen=True):
+    """Named parts of the job that have ended. The first such record comes as the first region begins."""
+
+    ended: list[tuple[str, Time, Time]] = msgspec.field(default_factory=list)
+    """(name, start, end)."""

@@ -84,3 +84,11 @@ class SelftestOutcome(Record, tag="selftest", frozen=True):
     calibration: Calibration | None = None
     sampled: bool = False
     """There was no trace to test, so it does not vouch for one."""
+
+
+class TraceCheck(Record, tag="trace_check", frozen=True):
+    """This GPU's trace has shown a switch that we caused, with this driver and kernel."""
+
+    gpu: str
+    driver: str | None
+    kernel: str

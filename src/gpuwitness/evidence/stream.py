@@ -28,6 +28,7 @@ AnyRecord = (
     | machine.XidErrors
     | machine.SelftestOutcome
     | clock_speeds.ClockSpeeds
+    | machine.TraceCheck
     | coverage.Coverage
     | coverage.Unavailable
     | coverage.Gap
@@ -51,6 +52,7 @@ AnyRecord = (
     | job.Job
     | job.JobScope
     | job.JobEnd
+    | job.Regions
     | activity.ActivityRecord
     | origin.Origin
 )

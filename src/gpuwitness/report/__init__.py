@@ -127,6 +127,27 @@ class JobReport(msgspec.Struct, kw_only=True):
     rules: Rules
 
 
+class OtherInRegion(msgspec.Struct, frozen=True):
+    """Someone else, and how long it held the engine in a region."""
+
+    pid: int | None
+    driver_pid: int | None
+    name: str | None
+    held_ns: int
+
+
+class Region(msgspec.Struct, frozen=True):
+    """A named part of the job. `others_ns` is how long all `others` held the engine in it."""
+
+    name: str
+    start_ns: int
+    end_ns: int
+    verdict: Verdict
+    others_ns: int | None
+    others: tuple[OtherInRegion, ...]
+    codes: tuple[str, ...]
+
+
 class FileReport(msgspec.Struct, kw_only=True):
     """One of the files behind a report. They are listed unless there is only one capture."""
 
@@ -155,3 +176,4 @@ class Report(msgspec.Struct, kw_only=True):
     start_ns: int | None = None
     end_ns: int | None = None
     files: list[FileReport] = []
+    regions: list[Region] = []

@@ -20,7 +20,7 @@ from gpuwitness.report import (
 from gpuwitness.report.figures import Figures
 from gpuwitness.report.labels import name_text, pid_text
 from gpuwitness.units import SECOND, format_bytes, format_duration, plural
-from gpuwitness.views import activity, clock_speeds, files, memory
+from gpuwitness.views import activity, clock_speeds, files, memory, regions
 from gpuwitness.views.terminal import printable, shorten, table, wrap
 
 UNKNOWN = "?"
@@ -40,6 +40,7 @@ def render(report: Report, width: int = 100) -> str:
     for gpu in report.gpus:
         if not report.job or gpu.verdict or (gpu.processes and covers_none):
             blocks.append([*_gpu(gpu, origin_of(report, gpu.file)), *activity.lines(gpu, width)])
+    blocks.append(list(regions.lines(report.regions)))
     blocks += memory.blocks(report.unified_memory, origin_of(report), width)
     blocks.append(list(_reasons(report.notes, width)))
     return "\n\n".join("\n".join(block) for block in blocks if block)

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from gpuwitness.analysis.measure.device import Device
 from gpuwitness.analysis.measure.occupancy import Span
 from gpuwitness.analysis.measure.process_list import ContextLifetime
-from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, Owner, ProcessTable
-from gpuwitness.analysis.timing import CREATION_WORK_NS, LISTED_LATE_NS, NEAR_LISTING_NS
+from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, RESIDENT, Owner, ProcessTable
+from gpuwitness.analysis.timing import CREATION_WORK_NS, LISTED_LATE_NS, MEMORY_LAG_NS, NEAR_LISTING_NS
 from gpuwitness.evidence.engine import Tag
+from gpuwitness.intervals import Interval
 from gpuwitness.units import FOREVER
 
 _Candidates = dict[Owner, list[Owner]]
@@ -49,7 +50,32 @@ def match(device: Device, process_table: ProcessTable, allow: Collection[str] = 
     if not process_table.in_host_pid_namespace:
         for group in _groups(*_candidates(device, process_table, allow)):
             matches.groups |= dict.fromkeys(group.traced | group.listed, group)
+        if last := _by_elimination(device, process_table, matches):
+            matches.groups |= dict.fromkeys(last.traced | last.listed, last)
     return matches
+
+
+def _by_elimination(device: Device, process_table: ProcessTable, matches: Matches) -> Group | None:
+    """A context that is older than the trace, if one pid and one listed process are left over.
+
+    A matched process must have taken the engine from it, so that it cannot work without a record. The used
+    memory must show that nobody outside had a context around the pid's first stay.
+    """
+    listed, groups = device.process_list, matches.groups
+    pids = [owner for owner in device.traced.spans if owner not in groups and owner != RESIDENT]
+    processes = [owner for owner in listed.lifetimes if owner not in groups]
+    pids = [owner for owner in pids if not (owner in processes and process_table.process(owner))]
+    if len(pids) != 1 or len(processes) != 1 or not all(group.is_one_to_one for group in groups.values()):
+        return None
+    span, lifetime = device.traced.whole(pids[0]), listed.lifetimes[processes[0]]
+    if not (span and process_table.process(processes[0])) or pids[0] in NOT_PROCESSES:
+        return None
+    near = Interval(span.start_ns - LISTED_LATE_NS, span.start_ns + MEMORY_LAG_NS)
+    is_old = lifetime.preexisting and lifetime.kinds == {"compute"} and _could_be(span, lifetime)
+    was_evicted = any(each.end_ns <= span.start_ns for each in filter(None, map(device.traced.whole, groups)))
+    is_alone = listed.memory.is_all_listed(near) and not any(map(near.touches, listed.pauses))
+    is_proven = is_old and was_evicted and is_alone and near.end_ns <= device.settled_ns
+    return Group(frozenset(pids), frozenset(processes), True) if is_proven else None
 
 
 def _candidates(

@@ -1,5 +1,6 @@
 """The one analysis behind every command. Live and replayed frames take the same path through it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 
 from gpuwitness.analysis.measure.clocks import WallClock
@@ -9,13 +10,14 @@ from gpuwitness.analysis.measure.device import Device, DeviceRecord
 from gpuwitness.analysis.measure.kernels.buffer import KernelBuffer
 from gpuwitness.analysis.measure.packet_device import PacketDevice
 from gpuwitness.analysis.measure.process_table import Clients, Owner, ProcessTable
+from gpuwitness.analysis.measure.stay_log import StayLog
 from gpuwitness.analysis.measure.totals import Step, Totals
 from gpuwitness.analysis.measure.unified_memory.totals import MemoryTotals
 from gpuwitness.evidence.activity import ActivityRecord
 from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice, RunningTime, Work
 from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
-from gpuwitness.evidence.job import Job, JobEnd, JobScope
-from gpuwitness.evidence.machine import Gpu, Host, HostClock, SelftestOutcome
+from gpuwitness.evidence.job import Job, JobEnd, JobScope, Regions
+from gpuwitness.evidence.machine import Gpu, Host, HostClock, SelftestOutcome, TraceCheck
 from gpuwitness.evidence.memory import MemoryRecord
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.evidence.other_engines import ThreadActivity
@@ -54,10 +56,13 @@ class Analysis:
         self.devices: dict[str, Device] = {}
         self.memory = MemoryTotals(self.totals)
         self.selftests: dict[str, SelftestOutcome] = {}
+        self.trace_checks: set[TraceCheck] = set()
         self.job: Job | None = None
         self.job_scopes: list[JobScope] = []
         self.job_end: JobEnd | None = None
-        self.finished = False
+        self.regions: list[tuple[str, int, int]] = []
+        self.stay_logs: dict[str, StayLog] = defaultdict(StayLog)
+        self.finished = self._has_regions = False
         self._fixed_step_ns, self._condensed_ns = step_ns, 0
 
     @classmethod
@@ -159,6 +164,11 @@ class Analysis:
                 self.selftests[record.gpu] = record
                 if record.gpu in self.devices:
                     self.devices[record.gpu].selftest = record
+            case TraceCheck():
+                self.trace_checks.add(record)
+            case Regions():
+                self._has_regions = True
+                self.regions += (row for row in record.ended if row[1] <= row[2])
             case Job():
                 self.job = record
                 for device in self.devices.values():
@@ -187,5 +197,7 @@ class Analysis:
         for step in steps:
             self.totals.add(step)
             self.kernels.add_step(step)
+            if self._has_regions:
+                self.stay_logs[step.gpu].add(step)
             for listener in self.listeners:
                 listener(step)

@@ -9,6 +9,7 @@ from gpuwitness.analysis.summary.clock_speeds import summarise_clocks
 from gpuwitness.analysis.summary.combine import weakest
 from gpuwitness.analysis.summary.memory.build import summarise
 from gpuwitness.analysis.summary.processes import Rows
+from gpuwitness.analysis.summary.regions import regions_of
 from gpuwitness.analysis.verdict.decide import decide
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.evidence.job import Rules
@@ -36,6 +37,7 @@ def build_report(analysis: Analysis, rules: Rules | None = None, on_rows: OnRows
         hostname=host.hostname if host else None,
         start_ns=unix_ns(max(log.start_ns or 0, analysis.totals.from_ns)),
         end_ns=unix_ns(min(log.end_ns, analysis.totals.to_ns)),
+        regions=regions_of(analysis, decision),
     )
 
 

@@ -87,6 +87,7 @@ def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:
         start_ns=min((file.start_ns for file, _ in parts if file.start_ns is not None), default=None),
         end_ns=max((file.end_ns for file, _ in parts if file.end_ns is not None), default=None),
         files=[file for file, _ in parts],
+        regions=[region for _, report in parts for region in report.regions],
     )
 
 

@@ -42,6 +42,7 @@ class CopyFacts:
         self.suspects = list(filter(self._is_suspect, ids.lifetimes)) if is_untraced else []
         may_be_unlisted = is_untraced and not ids.lists_everyone and OUTSIDE not in options.allow
         has_unlisted_holder = self._memory.has_unlisted_holder
+        self._may_be_unlisted = may_be_unlisted
         self.has_unlisted_suspect = may_be_unlisted and has_unlisted_holder(window.start_ns) is not False
         """The device's used memory shows a holder that is not listed, or could not be read."""
         self.has_any_suspect = bool(self.suspects) or self.has_unlisted_suspect
@@ -88,15 +89,35 @@ class CopyFacts:
         link_ns = sum(ns for _, ns in self._engines.counters.most_link_ns(self._suspects_period))
         return min(100, 100 * link_ns / max(self._window.length_ns, 1))
 
-    def room(self) -> Iterable[str]:
+    def most_foreign_ns(self, part: Interval) -> float:
+        """The most that others can have copied or allocated in a part of the window.
+
+        An intruder is a suspect here too, since it may copy between its stays.
+        """
+        ids, roles = self._ids, self._roles
+        holders = (p for p, t in ids.lifetimes.items() if roles[p] not in EXCUSED and t.overlaps(*part))
+        awake = [owner for owner in holders if not self._engines.is_idle(owner, part)]
+        spans = (ids.device.traced.whole(p) for p in self._neighbours.intruders if not ids.lifetime(p))
+        has_unlisted = any(
+            span.start_ns <= part.end_ns and (self._may_be_unlisted or span.end_ns >= part.start_ns)
+            for span in filter(None, spans)
+        )
+        if not (self._is_untraced and (awake or has_unlisted or self.has_unlisted_suspect)):
+            return 0
+        if any(self.room(part)) or any(self._memory.changes[owner].touching(part) for owner in awake):
+            return self._window.length_ns + 1
+        return sum(ns for _, ns in self._engines.counters.most_link_ns(part))
+
+    def room(self, part: Interval | None = None) -> Iterable[str]:
         """Each reason why the device's counters do not rule out work of the suspects."""
-        engines, period = self._engines, self._suspects_period
-        if self.bound_percent is None:
+        engines, period = self._engines, part or self._suspects_period
+        if not self._has_counters:
             yield "there are no counters of the GPU's traffic"
         has_video_gap = engines.work["video", UNSEEN].touching(period)
         if has_video_gap or "video" in (self._coverage.untraced_engines or ()):
             yield "the video engines were not traced"
-        percent = max(self.bound_percent or 0, busiest_second_percent(engines.counters.most_link_ns(period)))
+        percent = busiest_second_percent(engines.counters.most_link_ns(period))
+        percent = percent if part else max(percent, self.bound_percent or 0)
         if percent > COPY_BUDGET_PERCENT:
             yield f"the link may have been up to {percent:.1f}% busy with copies, the job's included"
         if any(engines.copy_load.touching(Interval(period.start_ns - ONE_READING_NS, period.end_ns))):

@@ -8,6 +8,7 @@ from gpuwitness.analysis.timing import LOSS_TOLD_WITHIN_NS
 from gpuwitness.analysis.verdict.trace_checks import stalls
 from gpuwitness.evidence.coverage import Gap, GapCode, Kind, Unavailable
 from gpuwitness.evidence.job import Rules
+from gpuwitness.evidence.machine import TraceCheck
 from gpuwitness.intervals import Interval
 from gpuwitness.report import Evidence
 from gpuwitness.units import FOREVER
@@ -87,6 +88,13 @@ class CoverageFacts:
             return False
         is_current = outcome.driver == self._ids.device.gpu.driver and outcome.kernel == host.kernel
         return outcome.passed and is_current
+
+    @property
+    def is_trace_vouched_for(self) -> bool:
+        """Whether an empty trace can be believed: it has passed the self-test, or shown a switch of ours."""
+        ids, host = self._ids, self._ids.process_table.host
+        check = host and TraceCheck(ids.uuid, ids.device.gpu.driver, host.kernel)
+        return self.has_passed_selftest or check in ids.analysis.trace_checks
 
     @property
     def _needed(self) -> list[Kind]:

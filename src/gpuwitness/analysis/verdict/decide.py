@@ -1,12 +1,18 @@
 """The one place that gives a verdict."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import NamedTuple
+
+import numpy as np
 
 from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
+from gpuwitness.analysis.verdict.regions import RegionFacts
 from gpuwitness.analysis.verdict.rule import RULES, Rule, Scope
 from gpuwitness.analysis.verdict.rules import attribution, contended, coverage, notes
+from gpuwitness.intervals import Flags, Interval, Ints
 from gpuwitness.report import Reason, Verdict
 
 _IN_ORDER = [module.__name__ for module in (contended, attribution, coverage, notes)]
@@ -28,6 +34,16 @@ class Decision(NamedTuple):
     """The GPUs that it covers."""
     reasons: list[Reason]
     notes: list[Reason]
+    codes: dict[GpuFacts | None, list[str]]
+    """Of all the reasons, shown or not: for each GPU that was judged, and under None for the run."""
+
+
+class RegionDecision(NamedTuple):
+    """For each region its verdict and the codes behind it, and the facts of each GPU that has a window."""
+
+    verdicts: list[Verdict]
+    codes: list[tuple[str, ...]]
+    facts: dict[GpuFacts, RegionFacts]
 
 
 def decide(run: RunFacts) -> Decision:
@@ -51,7 +67,41 @@ def decide(run: RunFacts) -> Decision:
         {gpu: verdict(found[gpu]) for gpu in covered},
         reasons=list(dict.fromkeys(reason for rule, reason in shown if rule.effect != "note")),
         notes=list(dict.fromkeys(reason for rule, reason in shown if rule.effect == "note")),
+        codes={
+            gpu: [rule.code for rule, _ in findings if rule.effect != "note"]
+            for gpu, findings in [(None, of_run), *found.items()]
+        },
     )
+
+
+def decide_regions(whole: Decision, job: Interval, start: Ints, end: Ints) -> RegionDecision:
+    """A region is contended only by evidence inside it. Every other finding about the whole run leaves it
+    unqualified, unless that is proven to lie outside it.
+    """
+    facts = {gpu: RegionFacts(gpu, gpu.window, start, end) for gpu in whole.codes if gpu and gpu.window}
+    found: dict[str, Flags] = defaultdict(lambda: np.zeros(len(start), bool))
+    is_contended, has_window = np.zeros((2, len(start)), bool)
+    for each in facts.values():
+        has_window |= each.in_window
+        for code, flags in each.contention():
+            found[code] |= flags
+            is_contended |= flags
+        for code, flags in each.doubts():
+            found[code] |= flags & each.in_window
+    for gpu, codes in whole.codes.items():
+        for code in dict.fromkeys(codes):
+            found[code] |= facts[gpu].reach_of(code) if gpu and gpu in facts else True
+    found["no_gpu_work"] |= ~has_window
+    found["evidence_missing"] |= (start < job.start_ns) | (end > job.end_ns)
+    found["resident_unproven"] &= ~is_contended
+    in_order = sorted(found, key=[rule.code for rule in ALL_RULES].index)
+    rows = list(zip(*(found[code].tolist() for code in in_order), strict=True))
+    worded = {row: tuple(compress(in_order, row)) for row in set(rows)}
+    verdicts: list[Verdict] = [
+        "contended" if contended else "unqualified" if worded[row] else "exclusive"
+        for row, contended in zip(rows, is_contended.tolist(), strict=True)
+    ]
+    return RegionDecision(verdicts, [worded[row] for row in rows], facts)
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

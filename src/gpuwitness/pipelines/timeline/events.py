@@ -10,7 +10,7 @@ import numpy as np
 from gpuwitness.intervals import Ints
 
 Kind = Literal[
-    "clock", "job", "window", "gap", "stay", "unseen", "load", "memory", "power",
+    "clock", "job", "window", "region", "gap", "stay", "unseen", "load", "memory", "power",
     "kernel", "graph", "copy", "memset", "cpu_fault", "gpu_fault", "migration", "launch", "block",
 ]  # fmt: skip
 

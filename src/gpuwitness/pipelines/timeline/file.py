@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.analysis.summary.build import build_report
@@ -17,8 +19,9 @@ from gpuwitness.pipelines.timeline.clocks import Clocks
 from gpuwitness.pipelines.timeline.events import Events, Kind
 from gpuwitness.pipelines.timeline.from_records import RecordConverter
 from gpuwitness.pipelines.timeline.from_steps import StepConverter
-from gpuwitness.pipelines.timeline.lanes import GAPS, JOB, Names
+from gpuwitness.pipelines.timeline.lanes import GAPS, JOB, REGIONS, Names
 from gpuwitness.pipelines.timeline.raw_events import RawEvents, Spool
+from gpuwitness.report import Region
 
 
 class TimelineGap(NamedTuple):
@@ -119,8 +122,20 @@ class Recording:
     def _job(self) -> Iterator[Events]:
         if job := self.analysis.job:
             end_ns = self.analysis.job_end.t_ns if self.analysis.job_end else self.span_ns[1]
-            name, verdict = shlex.join(job.command), build_report(self.analysis).verdict
+            report = build_report(self.analysis)
+            name, verdict = shlex.join(job.command), report.verdict
             yield Events.one("job", self.names.lane(None, JOB), job.t_ns, end_ns, name=name, detail=verdict)
+            yield from [self._regions(report.regions)] if report.regions else ()
+
+    def _regions(self, regions: list[Region]) -> Events:
+        start, end = np.array([(each.start_ns, each.end_ns) for each in regions], np.int64).T
+        fields = {
+            "name": [each.name for each in regions],
+            "value": [each.others_ns for each in regions],
+            "detail": [each.verdict for each in regions],
+        }
+        on_own_clock = start - self.analysis.wall_clock.unix_ns(0)
+        return Events("region", self.names.lane(None, REGIONS), on_own_clock, end - start, fields)
 
     def _gaps(self, gpu: str | None, found: Iterable[TimelineGap]) -> Iterator[Events]:
         lane = self.names.lane(gpu, GAPS)

@@ -11,9 +11,9 @@ from gpuwitness.pipelines.timeline.events import Events, Lane
 from gpuwitness.pipelines.timeline.raw_events import RawEvents
 from gpuwitness.report.labels import Identity, title
 
-CLOCK, JOB, GAPS = "Clock", "Job", "Gaps in coverage"
+CLOCK, JOB, REGIONS, GAPS = "Clock", "Job", "Regions", "Gaps in coverage"
 _ENGINE_LANES = from_steps.ENGINE, from_steps.UNSEEN_LANE
-_ORDER = CLOCK, JOB, *_ENGINE_LANES, GAPS, from_steps.LOAD, from_steps.NO_LOAD, "Memory", "Power"
+_ORDER = (CLOCK, JOB, REGIONS, *_ENGINE_LANES, GAPS, from_steps.LOAD, from_steps.NO_LOAD, "Memory", "Power")
 
 
 class _Who(NamedTuple):

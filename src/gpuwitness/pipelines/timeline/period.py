@@ -10,7 +10,16 @@ from gpuwitness.report import Period
 
 _READINGS: tuple[Kind, ...] = ("memory", "power")
 """Each holds until the next."""
-_INDIVISIBLE: tuple[Kind, ...] = ("kernel", "graph", "copy", "memset", "migration", "launch", "block")
+_INDIVISIBLE: tuple[Kind, ...] = (
+    "kernel",
+    "graph",
+    "copy",
+    "memset",
+    "migration",
+    "launch",
+    "block",
+    "region",
+)
 """A part of one would give a false duration."""
 
 

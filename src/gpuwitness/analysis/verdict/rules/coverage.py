@@ -144,7 +144,8 @@ def selftest_needed(gpu: GpuFacts) -> Found:
     if backend := gpu.coverage.untried_backend:
         yield {"detail": f"The {backend} backend has never run on real hardware"}
     elif gpu.coverage.evidence == "traced" and gpu.ids.job_had_context_before and gpu.trace_is_empty:
-        yield {"detail": "The trace is empty, which a dead one would be too"}
+        is_vouched_for = gpu.coverage.is_trace_vouched_for
+        yield from when(not is_vouched_for, detail="The trace is empty, which a dead one would be too")
 
 
 @unqualified("{who} held a context.", "End it, excuse it with {allow}, or drop --strict.")
