@@ -13,7 +13,7 @@ PACKAGE = paths.ROOT / "src" / "gpuwitness"
 FLOW = [
     *("__version__", "errors", "units", "files", "intervals", "evidence", "report"),
     *("sources", "storage", "probe", "analysis", "pipelines", "doctor", "views"),
-    *("api", "cli", "__init__", "__main__"),
+    *("api", "cli", "__init__", "__main__", "pytest_plugin"),
 ]
 """Every package and top-level module. Each may import only those before it, so there can be no cycle."""
 STAGES = [
