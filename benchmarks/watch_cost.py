@@ -30,12 +30,12 @@ def main():
             cost_s = median(added_s(block_s) for _ in range(3))
             print(f"watch() of {block_s} s, a context before: {cost_s:.2f} s")
         with gpuwitness.watch() as watch:
-            began = time.perf_counter()
+            began, cpu_began = time.perf_counter(), time.thread_time()
             for _ in range(REGIONS):
                 with watch.region("step"):
                     pass
-            ended = time.perf_counter()
-        print(f"a region: {1e6 * (ended - began) / REGIONS:.2f} µs")
+            ended, cpu_us = time.perf_counter(), 1e6 * (time.thread_time() - cpu_began) / REGIONS
+        print(f"a region: {1e6 * (ended - began) / REGIONS:.2f} µs, of which {cpu_us:.2f} in its own thread")
         print(f"leaving the block, with {REGIONS:,} regions: {time.perf_counter() - ended:.2f} s")
 
 

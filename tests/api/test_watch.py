@@ -43,6 +43,7 @@ def test_a_silent_trace_is_checked_once_and_before_the_block(checks):
     assert gpuwitness.load("second.gpuw").verdict == "exclusive"
     (child,) = (row for row in first.report.gpus[0].processes if row.holds_context is False)
     assert child.ran.end_ns < first.report.job.start_ns and child.in_window is None
+    assert first.report.gpus[0].job.peak_memory_bytes == child.peak_memory_bytes  # of one context, not two
 
 
 def test_no_sample_is_awaited_on_a_gpu_without_other_contexts(checks, monkeypatch):

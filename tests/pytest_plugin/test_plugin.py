@@ -133,6 +133,7 @@ def test_a(gpu_bench, work):
     saved.write_text('{"gpuwitness_timings": 1, "timings": []}')
     done = run(tests, "--gpuwitness", "--gpuwitness-save=base.json", "--gpuwitness-disturbed=fail", "-n1")
     assert "1 passed" in done.stdout and "xdist's workers" in done.stdout and "1 contended" in done.stdout
+    assert "9 of 9 were clean" in done.stdout
     timings = msgspec.json.decode(before := saved.read_bytes(), type=SavedTimings).timings
     named = [(each.name.removeprefix("test_it.py::"), each.median_ns) for each in timings]
     assert named == [("test_a", 7), ("test_a (2)", 1000), ("test_a::small", 1000)]

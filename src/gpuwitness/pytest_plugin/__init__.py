@@ -59,7 +59,6 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def gpu_bench(request: pytest.FixtureRequest) -> Callable[..., Any]:
     """`gpuwitness.bench`, whose results are named after the test, shown in the summary and saved."""
-    package: Any = gpuwitness
     timings: list[Any] = []
     request.node.stash[TIMINGS] = timings
 
@@ -68,7 +67,7 @@ def gpu_bench(request: pytest.FixtureRequest) -> Callable[..., Any]:
         taken = {timing.name for timing in timings}
         names = (name, *(f"{name} ({number})" for number in range(2, len(taken) + 2)))
         unique = next(each for each in names if each not in taken)
-        timings.append(package.bench(fn, name=unique, **options))
+        timings.append(gpuwitness.bench(fn, name=unique, **options))
         return timings[-1]
 
     return bench

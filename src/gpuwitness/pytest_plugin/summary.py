@@ -13,6 +13,7 @@ from gpuwitness.pytest_plugin.outcome import Outcome
 from gpuwitness.report.timing import SavedTimings, Timing
 from gpuwitness.units import plural
 from gpuwitness.views.terminal import printable
+from gpuwitness.views.timing import render
 
 _TIMINGS = Kind("a file of timings", begins_with(rb'\s*\{\s*"gpuwitness_timings"'))
 _WORKERS = (
@@ -69,7 +70,7 @@ class Summary:
 
     def _lines(self) -> Iterator[str]:
         for timing in self._timings:
-            yield from (*str(timing).splitlines(), "")
+            yield from (*render(timing).splitlines(), "")
         doubted = [(test, o) for test, o in self._outcomes.items() if o.word in ("contended", "unqualified")]
         doubted.sort(key=lambda each: each[1].word != "contended")
         shown = doubted if self._config.option.verbose > 0 else doubted[:_MOST_TESTS]

@@ -29,7 +29,7 @@ class Rows:
         )
 
     def job(self) -> JobUse | None:
-        if not (owners := self._ids.job_owners):
+        if not (owners := {owner for owner in self._ids.job_owners if not self._left_before_the_job(owner)}):
             return None
         # Whoever could not be identified may have been the job.
         figures = self._figures(list(owners), self._use(self._gpu.neighbours.unidentified).high_ns)
@@ -40,6 +40,11 @@ class Rows:
             figures = Figures()
         peak = self._ids.device.process_list.peak_memory_bytes(owners)
         return JobUse(**figures._asdict(), peak_memory_bytes=peak)
+
+    def _left_before_the_job(self, owner: Owner) -> bool:
+        """As the child does with which `watch()` checks the trace."""
+        lifetime, start_ns = self._ids.lifetime(owner), self._ids.analysis.job_period.start_ns
+        return bool(lifetime and lifetime.gone_ns and lifetime.gone_ns < start_ns)
 
     def _same_processes(self) -> list[list[Owner]]:
         ids, rows = self._ids, defaultdict[Owner, list[Owner]](list)
