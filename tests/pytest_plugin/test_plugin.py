@@ -41,7 +41,9 @@ def work():
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or pytest-benchmark would save nothing
+
     def run(tests, *options):
         (tmp_path / "conftest.py").write_text(CONFTEST)
         (tmp_path / "test_it.py").write_text(f"import sys, pytest, conftest\nfrom fakes import live\n{tests}")
