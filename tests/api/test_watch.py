@@ -46,7 +46,9 @@ def test_a_silent_trace_is_checked_once_and_before_the_block(checks):
     assert first.report.gpus[0].job.peak_memory_bytes == child.peak_memory_bytes  # of one context, not two
 
 
-def test_no_sample_is_awaited_on_a_gpu_without_other_contexts(checks, monkeypatch):
+@pytest.mark.parametrize("remains", [False, True])
+def test_a_sample_is_awaited_only_for_a_context_that_remains(checks, monkeypatch, remains):
+    """Without that sample, its load would be taken to have gone on after the block."""
     answers, needs_samples = [], settling.Settling.needs_samples
     monkeypatch.setattr(
         settling.Settling, "needs_samples", lambda s: answers.append(needs_samples(s)) or answers[-1]
@@ -54,7 +56,9 @@ def test_no_sample_is_awaited_on_a_gpu_without_other_contexts(checks, monkeypatc
     with gpuwitness.watch() as watch:
         live.take_or_leave()
         time.sleep(0.2)
-    assert (watch.verdict, any(answers), checks) == ("exclusive", False, [])
+        if not remains:
+            live.take_or_leave()
+    assert (watch.verdict, any(answers), checks) == ("exclusive", remains, [])
 
 
 def test_regions_nest_come_from_threads_and_are_kept(tmp_path):

@@ -7,10 +7,8 @@ from gpuwitness.analysis.measure.device import Device
 from gpuwitness.analysis.verdict.facts import RunFacts
 from gpuwitness.api import trace_check
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.evidence.engine import LoadSamples
 from gpuwitness.evidence.machine import TraceCheck
 from gpuwitness.evidence.processes import ProcessKey
-from gpuwitness.evidence.stream import AnyRecord, Frame
 from gpuwitness.sources.runner import selftest_store
 from gpuwitness.units import FOREVER
 
@@ -26,9 +24,6 @@ class Settling:
     def __init__(self, analysis: Analysis, root: ProcessKey | None) -> None:
         self._analysis, self._root, self._host = analysis, root, analysis.process_table.host
         self._checked: list[Device] = []
-        self._loaded_pids: dict[str, set[int]] = {}
-        self._loaded_gpus: set[str] = set()
-        analysis.record_listeners.append(self._note_load)
 
     def earlier_checks(self) -> list[TraceCheck]:
         return [*selftest_store.load_checks(self._host), *_passed] if self._host else []
@@ -62,12 +57,12 @@ class Settling:
                         selftest_store.store_check(self._host, check)
 
     def needs_samples(self) -> bool:
-        """Whether load samples that are still to come could bear on a verdict.
+        """Whether load samples that are still to come could bear on the report.
 
-        They cannot where nobody else has had a context, and the job's work needs no sample as its proof.
+        They cannot where nobody else has had a context, and the job's work needs no sample.
         """
         return not all(
-            self._is_alone(gpu) and self._is_work_shown(gpu) for gpu in self._analysis.devices.values()
+            self._is_alone(gpu) and not self._has_load_to_show(gpu) for gpu in self._analysis.devices.values()
         )
 
     def _is_traced(self, device: Device) -> bool:
@@ -88,18 +83,7 @@ class Settling:
         is_observed = self._is_traced(device) and log.intervals(device.gpu.uuid, "census") and not log.gaps
         return bool(is_observed and is_all_listed and len(self._job_pids(device)) == len(listed.lifetimes))
 
-    def _is_work_shown(self, device: Device) -> bool:
-        """A context that was created before the block can work without a record in the trace."""
-        job, uuid = self._analysis.job, device.gpu.uuid
-        lifetimes = device.process_list.lifetimes.values()
-        if not any(job is None or each.first_ns <= job.t_ns for each in lifetimes):
-            return True
-        is_named = not self._loaded_pids.get(uuid, set()).isdisjoint(self._job_pids(device))
-        return is_named and uuid in self._loaded_gpus
-
-    def _note_load(self, record: AnyRecord, _: Frame) -> None:
-        if isinstance(record, LoadSamples) and (job := self._analysis.job):
-            pids = (pid for t_ns, pid, percent in record.processes if percent and t_ns > job.t_ns)
-            self._loaded_pids.setdefault(record.gpu, set()).update(pids)
-            if any(percent and end_ns > job.t_ns for _, end_ns, percent in record.device):
-                self._loaded_gpus.add(record.gpu)
+    def _has_load_to_show(self, device: Device) -> bool:
+        """A context from before the block can work without a record, and one that remains may idle."""
+        job, lifetimes = self._analysis.job, device.process_list.lifetimes.values()
+        return any(job is None or each.first_ns <= job.t_ns or each.gone_ns is None for each in lifetimes)

@@ -100,9 +100,10 @@ FOUND_BY_LONGER_RUNS = {
     "an older process of the job that we may not look at": [200316, 209797, 251688, 260542],
     "a process of the job within one pause of the polls, beside a copier": [210623, 222887],
     "an allowed process that is listed as the job ends": [260365, 277262, 277977],
-    "a process of the job that is killed early, as an older holder first runs": [276494],
+    "a process of the job that is killed early, as an older holder first runs": [276494, 349076],
     "a later process of the job behind the display's pid 0": [281689],
-    "a pid that is reused within one pause": [288473],
+    "a pid that is reused within one pause": [288473, 396941],
+    "a pid that is reused between two prompt polls": [393833],
 }
 
 

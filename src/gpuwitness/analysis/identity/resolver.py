@@ -232,6 +232,8 @@ class Resolver:
         if not gone and traced.process:
             gone = [self.process_table.exits_ns.get(traced.process, FOREVER)]
         span = None if traced in self.clients else self._traced.whole(traced)
+        if span and traced not in self.lifetimes and self.pids_are_ours and self.escaped_census(traced):
+            gone = [min([*gone, span.start_ns + SHORTEST_CONTEXT_NS])]
         return bool(span and gone and span.last_start_ns > max(gone) + SOONEST_STAY_NS)
 
     def may_be_mismatched(self, listed: Owner) -> bool:
@@ -242,7 +244,8 @@ class Resolver:
         if listed not in self.job_owners and lifetime.gone_ns is None:  # its first stay may be yet to come
             return lifetime.first_ns + NEAR_LISTING_NS > self.analysis.job_period.end_ns
         spans = filter(None, map(self._traced.whole, group.traced))
-        period = Interval(lifetime.first_ns, max(lifetime.last_ns, *(span.start_ns for span in spans)))
+        times_ns = [lifetime.first_ns, lifetime.last_ns, *(span.start_ns for span in spans)]
+        period = Interval(min(times_ns), max(times_ns))
         memory = self.device.process_list.memory
         has_rival = any(t.preexisting and t.overlaps(*period) for t in self.lifetimes.values())
         has_rival |= any(map(period.touches, self.census_pauses)) or not memory.is_all_listed(period)

@@ -173,8 +173,9 @@ class NvmlSource:
         if pause_ns > max(TIMELY_NS, 2 * self._usual_period_ns):
             yield Gap(gpu.uuid, "census_late", t_ns - pause_ns, t_ns)
         if has_changed or repeat or pause_ns > SHORTEST_CONTEXT_NS > self._usual_period_ns:
-            newcomers = {holder.pid for holder in holders} - {holder.pid for holder in before or ()}
-            yield from self._identities.describe_listed(sorted(newcomers))
+            # A pid whose memory has changed may have passed to another process since the last poll.
+            changed = set(holders).difference(before or ())
+            yield from self._identities.describe_listed(sorted(holder.pid for holder in changed))
             yield Census(gpu.uuid, t_ns, holders, previous_ns, used)
             self._note_sharing(gpu, holders, is_first=before is None)
 
