@@ -56,7 +56,7 @@ def reader(drains=1000):
 def analysis(batch=1 << 16):
     """Synthetic migrations at random pages, first of 80 GiB and then of more than is kept."""
     for rows, span in ((400_000, 80 << 30), (4_000_000, 80 << 30), (4_000_000, 8 << 40)):
-        random, framer, session = np.random.default_rng(0), Framer("synthetic"), Analysis()
+        random, framer, analysis = np.random.default_rng(0), Framer("synthetic"), Analysis()
         began = time.process_time()
         for first in range(0, rows, batch):
             starts = 1000 * np.arange(first, min(first + batch, rows))
@@ -64,8 +64,8 @@ def analysis(batch=1 << 16):
             addresses, sizes = (4096 * random.integers(1, most, count) for most in (span // 4096, 64))
             kinds = random.integers(0, 2, count, np.uint8), random.integers(1, 5, count, np.uint8)
             columns = starts, np.full(count, 900), addresses, sizes, *kinds
-            session.feed(framer.frame(0, [Migrations(1, "GPU-0", *(c.tobytes() for c in columns))]))
-        assert sum(row.count for row in build_report(session).unified_memory.migrations) == rows
+            analysis.feed(framer.frame(0, [Migrations(1, "GPU-0", *(c.tobytes() for c in columns))]))
+        assert sum(row.count for row in build_report(analysis).unified_memory.migrations) == rows
         seconds, peak = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
         print(f"{rows:,} migrations over {span >> 30:,} GiB: {seconds:.2f} CPU s, peak {peak} MiB so far")
 

@@ -80,6 +80,18 @@ def test_work_on_another_stream_is_timed_from_the_host(cuda):
     )
 
 
+def test_the_compare_command_reads_saved_timings(cuda, tmp_path):
+    for us in (300, 900):
+        saved = SavedTimings(1, [gpuwitness.bench(work(us), seconds=0.3)])
+        (tmp_path / f"{us}.json").write_bytes(msgspec.json.encode(saved))
+    files = [str(tmp_path / f"{us}.json") for us in (300, 900)]
+    statuses = [
+        live.gpuwitness(tmp_path, "compare", *pair, "--assume", "same-clocks").returncode
+        for pair in (files, files[::-1])
+    ]
+    assert statuses == [1, 0]
+
+
 def test_compare(cuda):
     found = gpuwitness.compare(work(300), work(600), seconds=0.5)
     assert (found.verdict, found.low <= found.ratio <= found.high) == ("slower", True)
