@@ -135,7 +135,7 @@ def test_one_brief_stay_is_found_among_more_than_a_page_can_hold(show, tmp_path,
     page.locator("canvas").scroll_into_view_if_needed()
     (x,) = ink(page, row)
     point_at(page, x + 3, row)
-    assert "visitor (77777): held for 10 µs" in page.inner_text(".status")
+    assert "visitor (pid 77777): held for 10 µs" in page.inner_text(".status")
     page.mouse.down()
     page.mouse.up()
     assert len(ink(page, row)) > 15
