@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -128,7 +127,7 @@ def test_the_wheel_zooms_about_the_pointer_and_dragging_moves(show, visited):
 
 
 def test_one_brief_stay_is_found_among_more_than_a_page_can_hold(show, tmp_path, monkeypatch):
-    monkeypatch.setattr(bars, "Lanes", partial(bars.Lanes, most_bars=1000))
+    monkeypatch.setattr(bars.Lanes.__init__, "__defaults__", (1000,))
     _long_captures.switching(tmp_path / "long.gpuw", 0.01)
     page = show(tmp_path / "long.gpuw")
     row = 2 + int(page.get_attribute("[data-row]:has-text('visitor')", "data-row"))
