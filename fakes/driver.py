@@ -363,6 +363,7 @@ class StandInNvml(Nvml):
         raise NvmlError(NOT_SUPPORTED, "NVML: Not Supported")
 
     has_mig = is_vgpu = power_watts = power_limit_watts = temperature_celsius = _not_recorded
+    energy_millijoules = _not_recorded
 
 
 def _after(samples, after_us: int) -> list:

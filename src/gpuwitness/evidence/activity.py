@@ -1,13 +1,16 @@
-"""What a profiler inside a process saw of its own work: kernels, graph launches, copies and memsets."""
+"""What a profiler inside a process saw of its own work: kernels, graph launches, copies and memsets,
+and the ranges that its code named.
+"""
 
 from array import array
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from gpuwitness.evidence.record import Date, Record
+from gpuwitness.evidence.record import Count, Date, Record
 
 UNKNOWN_SIZE = -1
+UNKNOWN_LAUNCH = 0
 
 Dimensions = tuple[int, int, int]
 """The x, y and z of a grid or a block."""
@@ -53,6 +56,7 @@ class Activity(NamedTuple):
     name: str = ""
     stream: int = 0
     size_bytes: int = UNKNOWN_SIZE
+    launch_ns: int = UNKNOWN_LAUNCH
 
 
 class ActivityCoverage(Record, tag="activity_coverage", frozen=True):
@@ -88,18 +92,22 @@ class Activities(Record, tag="activities", frozen=True):
     grids: bytes = b""
     blocks: bytes = b""
     """Each kernel's launch configuration: i64, by `pack_dimensions`. Empty if it was not recorded."""
+    launches_ns: bytes = b""
+    """i64: by when the host had handed it to the driver, or `UNKNOWN_LAUNCH`. Empty if none was recorded."""
 
     def __post_init__(self) -> None:
         count = len(self.operations)
         wide = {len(column) for column in (self.starts_ns, self.durations_ns, self.sizes_bytes)}
         narrow = {len(self.name_indices), len(self.streams)}
         wide |= {len(column) for column in (self.grids, self.blocks) if self.grids or self.blocks}
+        wide |= {len(self.launches_ns or self.starts_ns)}
         if wide != {8 * count} or narrow != {4 * count}:
             raise ValueError("the columns of a batch of activities differ in length")
 
     @classmethod
     def pack(cls, gpu: str, pid: int | None, activities: Iterable[Activity]) -> "Activities":
         rows, names = list(activities), dict[str, int]()
+        launches = array("q", [row.launch_ns for row in rows])
         return cls(
             gpu,
             pid,
@@ -110,7 +118,62 @@ class Activities(Record, tag="activities", frozen=True):
             streams=array("I", [row.stream for row in rows]).tobytes(),
             sizes_bytes=array("q", [row.size_bytes for row in rows]).tobytes(),
             names=tuple(names),
+            launches_ns=launches.tobytes() if any(launches) else b"",
         )
+
+
+class RangeMark(NamedTuple):
+    """One row of `RangeMarks`."""
+
+    t_ns: int
+    range_id: int
+    name: str | None
+    """None at the end of a range."""
+    thread: int = 0
+
+
+class RangeMarks(Record, tag="range_marks", frozen=True):
+    """Starts and ends of the ranges that a process named on the host, with NVTX or PyTorch's annotations.
+
+    They come in any order, each by the time that an activity which starts at the same moment would.
+    """
+
+    pid: int | None
+    times_ns: bytes = b""
+    """i64."""
+    range_ids: bytes = b""
+    """i64. It pairs a start with its end, and no other range of the process has it."""
+    name_indices: bytes = b""
+    """i32, into `names`, or -1 for an end."""
+    threads: bytes = b""
+    """u32."""
+    names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        count = len(self.times_ns) // 8
+        wide, narrow = {len(self.times_ns), len(self.range_ids)}, {len(self.name_indices), len(self.threads)}
+        if wide != {8 * count} or narrow != {4 * count}:
+            raise ValueError("the columns of a batch of range marks differ in length")
+
+    @classmethod
+    def pack(cls, pid: int | None, marks: Iterable[RangeMark]) -> "RangeMarks":
+        rows, names = list(marks), dict[str, int]()
+        indices = [-1 if row.name is None else names.setdefault(row.name, len(names)) for row in rows]
+        return cls(
+            pid,
+            times_ns=array("q", [row.t_ns for row in rows]).tobytes(),
+            range_ids=array("q", [row.range_id for row in rows]).tobytes(),
+            name_indices=array("i", indices).tobytes(),
+            threads=array("I", [row.thread for row in rows]).tobytes(),
+            names=tuple(names),
+        )
+
+
+class ProcessRank(Record, tag="process_rank", frozen=True):
+    """The rank that a launcher such as torchrun, mpirun or srun gave a process."""
+
+    pid: int | None
+    rank: Count
 
 
 class ActivityLoss(Record, tag="activity_loss", frozen=True):
@@ -148,5 +211,12 @@ class ActivitiesUnavailable(Record, tag="activities_unavailable", frozen=True):
 
 
 ActivityRecord = (
-    Activities | ActivityCoverage | ActivityLoss | ActivityHorizon | ActivityPause | ActivitiesUnavailable
+    Activities
+    | RangeMarks
+    | ProcessRank
+    | ActivityCoverage
+    | ActivityLoss
+    | ActivityHorizon
+    | ActivityPause
+    | ActivitiesUnavailable
 )

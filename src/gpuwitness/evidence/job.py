@@ -23,6 +23,8 @@ class Rules(msgspec.Struct, frozen=True):
     tolerate_ns: int = 0
     strict: bool = False
     accept_sampled: bool = False
+    file: str | None = None
+    """The settings file that gave some of them."""
 
 
 class Job(Record, tag="job", frozen=True):
@@ -33,6 +35,8 @@ class Job(Record, tag="job", frozen=True):
     roots: tuple[ProcessKey, ...]
     """These processes and their descendants are the job."""
     rules: Rules = Rules()
+    rank: int | None = None
+    """The command's own, if a launcher started one of us for each rank."""
 
     def __post_init__(self) -> None:
         """Also runs on decoding, so the secrets in an older capture are masked too."""

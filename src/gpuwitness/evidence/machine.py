@@ -42,7 +42,7 @@ class Gpu(Record, tag="gpu", frozen=True):
 
 
 class Gauges(Record, tag="gauges", frozen=True):
-    """One reading of a GPU's memory, power and temperature."""
+    """One reading of a GPU's memory, power, energy and temperature."""
 
     gpu: str
     t_ns: Time
@@ -51,6 +51,8 @@ class Gauges(Record, tag="gauges", frozen=True):
     power_watts: float | None = None
     power_limit_watts: float | None = None
     temperature_celsius: float | None = None
+    energy_millijoules: Count | None = None
+    """Since the driver was loaded."""
 
 
 class XidErrors(Record, tag="xid_errors", frozen=True):

@@ -76,6 +76,27 @@ class ProcessReport(msgspec.Struct, kw_only=True):
     excused_by: str | None = None
     activity: ActivityReport | None = None
     place: str | None = None
+    script: str | None = None
+    rank: int | None = None
+    waited_ns: int | None = None
+    waited_low_ns: int | None = None
+    waited_high_ns: int | None = None
+    energy_joules: float | None = None
+
+
+class JobTime(msgspec.Struct, kw_only=True):
+    """Where the job's time on one GPU went, from its first work to its last. The parts add up to `total_ns`.
+
+    `waiting_ns` has both the waits for the engine and the preemptions. `unknown_ns` is what the evidence
+    does not divide between the others.
+    """
+
+    total_ns: int
+    working_ns: int
+    waiting_ns: int
+    switching_ns: int
+    idle_ns: int
+    unknown_ns: int
 
 
 class JobUse(msgspec.Struct, kw_only=True):
@@ -86,6 +107,8 @@ class JobUse(msgspec.Struct, kw_only=True):
     busy_low_ns: int | None
     busy_high_ns: int | None
     peak_memory_bytes: int | None
+    energy_joules: float | None = None
+    time: JobTime | None = None
 
 
 class GpuReport(msgspec.Struct, kw_only=True):
@@ -110,6 +133,8 @@ class GpuReport(msgspec.Struct, kw_only=True):
     throttled_ns: int | None = None
     throttled_by: dict[ThrottleReason, int] | None = None
     throttled_sm_clock_mhz: ClockRange | None = None
+    energy_joules: float | None = None
+    idle_energy_joules: float | None = None
     xid_errors: list[XidError] | None = None
     gaps: list[CoverageGap] = []
     engines_not_covered: list[str] = []
@@ -177,3 +202,4 @@ class Report(msgspec.Struct, kw_only=True):
     end_ns: int | None = None
     files: list[FileReport] = []
     regions: list[Region] = []
+    findings: list[Reason] = []

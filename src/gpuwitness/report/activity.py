@@ -16,6 +16,41 @@ class Preemptor(msgspec.Struct, kw_only=True):
     held_ns: int
 
 
+class Delay(msgspec.Struct, kw_only=True):
+    """A stretch in which a kernel or graph had been launched and someone else held the engine, in Unix time.
+
+    It is a `wait` if it came before the start, and a `preemption` if after. `by` held the engine longest.
+    """
+
+    kind: Literal["wait", "preemption"]
+    start_ns: int
+    end_ns: int
+    kernel: str | None
+    by: Preemptor
+
+
+class IdleGap(msgspec.Struct, frozen=True):
+    """A stretch of Unix time in which the process had no work on the GPU, and the range that it fell in."""
+
+    start_ns: int
+    end_ns: int
+    range: str | None
+
+
+class RangeReport(msgspec.Struct, kw_only=True):
+    """All NVTX ranges or PyTorch annotations of one name. `duration_ns` is their length on the host.
+
+    `gpu_ns` is the duration of the work that was launched in them, and null without launch times. Work and
+    idle time count for the innermost range alone.
+    """
+
+    name: str
+    count: int
+    duration_ns: int
+    gpu_ns: int | None
+    idle_ns: int
+
+
 class Launches(msgspec.Struct, kw_only=True):
     """The durations of some launches. The clean ones are those that were not preempted.
 
@@ -71,6 +106,7 @@ class KernelReport(Launches, kw_only=True):
     preemptions: int | None = None
     preempted_by: list[Preemptor] | None = None
     preempted_were_longer: bool | None = None
+    waited_ns: int | None = None
     configurations: list[Configuration] = []
 
 
@@ -94,6 +130,10 @@ class ActivityReport(msgspec.Struct, kw_only=True):
     `graph_ns`.
 
     `link_busy_percent` is the share of that period which the PCIe link needed for anyone's copies.
+
+    `idle_ns` is the time in that period with no work in flight or waiting for others. `idle_gaps` has the
+    100 longest stretches of it, and `delays` the 100 longest waits and the 100 longest preemptions, longest
+    first. `delayed_by` has all of both, for each neighbour.
     """
 
     start_ns: int
@@ -108,3 +148,8 @@ class ActivityReport(msgspec.Struct, kw_only=True):
     kernels: list[KernelReport]
     graphs: list[KernelReport] | None = None
     link_busy_percent: float | None = None
+    idle_ns: int | None = None
+    idle_gaps: list[IdleGap] = []
+    delays: list[Delay] = []
+    delayed_by: list[Preemptor] | None = None
+    ranges: list[RangeReport] = []

@@ -84,6 +84,8 @@ class NvmlSource:
         yield from self._poll(slow_calls=True)
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
+        if final:  # for the energy up to the end
+            self._gauged_ns = 0
         yield from self._poll(slow_calls=final or self._clock.now_ns() - self._sampled_ns >= self._samples_ns)
         yield from self._identities.recheck(final)
         for counters in filter(None, (gpu.counters for gpu in self._gpus)):
@@ -225,4 +227,5 @@ class NvmlSource:
             power_watts=optional(nvml.power_watts, index),
             power_limit_watts=optional(nvml.power_limit_watts, index),
             temperature_celsius=optional(nvml.temperature_celsius, index),
+            energy_millijoules=optional(nvml.energy_millijoules, index),
         )

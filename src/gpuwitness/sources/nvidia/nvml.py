@@ -93,6 +93,9 @@ class Nvml:
     def power_limit_watts(self, index: int) -> float:
         return float(_call(pynvml.nvmlDeviceGetEnforcedPowerLimit, _handle(index)) / 1000)
 
+    def energy_millijoules(self, index: int) -> int:
+        return int(_call(pynvml.nvmlDeviceGetTotalEnergyConsumption, _handle(index)))
+
     def temperature_celsius(self, index: int) -> float:
         return float(_call(pynvml.nvmlDeviceGetTemperature, _handle(index), pynvml.NVML_TEMPERATURE_GPU))
 
