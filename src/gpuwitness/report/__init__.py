@@ -9,7 +9,7 @@ import msgspec
 
 from gpuwitness.evidence.clock_speeds import ThrottleReason
 from gpuwitness.evidence.job import Rules
-from gpuwitness.report.activity import ActivityReport
+from gpuwitness.report.activity import ActivityReport, JobTime
 from gpuwitness.report.clock_speeds import ClockRange, XidError
 from gpuwitness.report.memory import UnifiedMemory
 
@@ -50,7 +50,10 @@ class CoverageGap(Period, frozen=True):
 
 
 class ProcessReport(msgspec.Struct, kw_only=True):
-    """One process on one GPU. `pid` is the observer's number for it and `driver_pid` the trace's."""
+    """One process on one GPU. `pid` is the observer's number for it and `driver_pid` the trace's.
+
+    `waited_ns` is for how long others held the engine while it had work launched, before the start or after.
+    """
 
     pid: int | None
     driver_pid: int | None
@@ -84,21 +87,6 @@ class ProcessReport(msgspec.Struct, kw_only=True):
     energy_joules: float | None = None
 
 
-class JobTime(msgspec.Struct, kw_only=True):
-    """Where the job's time on one GPU went, from its first work to its last. The parts add up to `total_ns`.
-
-    `waiting_ns` has both the waits for the engine and the preemptions. `unknown_ns` is what the evidence
-    does not divide between the others.
-    """
-
-    total_ns: int
-    working_ns: int
-    waiting_ns: int
-    switching_ns: int
-    idle_ns: int
-    unknown_ns: int
-
-
 class JobUse(msgspec.Struct, kw_only=True):
     """All of the job's processes on one GPU together."""
 
@@ -112,7 +100,11 @@ class JobUse(msgspec.Struct, kw_only=True):
 
 
 class GpuReport(msgspec.Struct, kw_only=True):
-    """One GPU. Its verdict is null if the job's verdict does not cover it."""
+    """One GPU. Its verdict is null if the job's verdict does not cover it.
+
+    The energy of the processes, the idle energy and the unallocated energy add up to `energy_joules`. A job
+    that was alone has all of the counter from its start to its end, and then `energy_is_allocated` is false.
+    """
 
     uuid: str
     name: str | None
@@ -135,6 +127,8 @@ class GpuReport(msgspec.Struct, kw_only=True):
     throttled_sm_clock_mhz: ClockRange | None = None
     energy_joules: float | None = None
     idle_energy_joules: float | None = None
+    unallocated_energy_joules: float | None = None
+    energy_is_allocated: bool | None = None
     xid_errors: list[XidError] | None = None
     gaps: list[CoverageGap] = []
     engines_not_covered: list[str] = []

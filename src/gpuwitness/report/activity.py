@@ -4,16 +4,52 @@ from typing import Literal
 
 import msgspec
 
+from gpuwitness.units import MS, US
+
+MOST_LISTED = 100
+SHORT_GAP_NS = 250 * US
+"""A framework takes less than this to launch one kernel."""
+LONG_GAP_NS = 5 * MS
+"""In such a gap the host was doing something other than launching."""
+
 CopyDirection = Literal["HtoD", "DtoH", "DtoD", "HtoH", "PtoP", "unknown"]
 
 
+class JobTime(msgspec.Struct, kw_only=True):
+    """Where time on one GPU went, from the first work to the last. The parts add up to `total_ns`.
+
+    `waiting_ns` has both the waits for the engine and the preemptions. `unknown_ns` is what the evidence
+    does not divide between the others.
+    """
+
+    total_ns: int
+    working_ns: int
+    waiting_ns: int
+    switching_ns: int
+    idle_ns: int
+    unknown_ns: int
+
+    @classmethod
+    def of(cls, total_ns: int, *parts_ns: int) -> "JobTime":
+        """From working, waiting, switching and unknown time, as far as each finds room. The rest is idle."""
+        left_ns, kept = total_ns, []
+        for part_ns in parts_ns:
+            kept.append(min(max(part_ns, 0), left_ns))
+            left_ns -= kept[-1]
+        names = "working_ns", "waiting_ns", "switching_ns", "unknown_ns"
+        return cls(total_ns=total_ns, idle_ns=left_ns, **dict(zip(names, kept, strict=True)))
+
+
 class Preemptor(msgspec.Struct, kw_only=True):
-    """Someone who held the engine between a kernel's start and its end."""
+    """Someone who held the engine while a kernel was launched or under way."""
 
     pid: int | None
     driver_pid: int | None
     name: str | None
     held_ns: int
+    script: str | None = None
+    rank: int | None = None
+    is_job: bool = False
 
 
 class Delay(msgspec.Struct, kw_only=True):
@@ -48,7 +84,7 @@ class RangeReport(msgspec.Struct, kw_only=True):
     count: int
     duration_ns: int
     gpu_ns: int | None
-    idle_ns: int
+    idle_ns: int | None
 
 
 class Launches(msgspec.Struct, kw_only=True):
@@ -133,7 +169,7 @@ class ActivityReport(msgspec.Struct, kw_only=True):
 
     `idle_ns` is the time in that period with no work in flight or waiting for others. `idle_gaps` has the
     100 longest stretches of it, and `delays` the 100 longest waits and the 100 longest preemptions, longest
-    first. `delayed_by` has all of both, for each neighbour.
+    first. `delayed_by` has all of both, for each neighbour. A short gap is under 250 µs, a long one 5 ms or more.
     """
 
     start_ns: int
@@ -153,3 +189,7 @@ class ActivityReport(msgspec.Struct, kw_only=True):
     delays: list[Delay] = []
     delayed_by: list[Preemptor] | None = None
     ranges: list[RangeReport] = []
+    time: JobTime | None = None
+    short_gaps_ns: int | None = None
+    long_gaps_ns: int | None = None
+    long_gap_count: int | None = None

@@ -4,6 +4,7 @@ import os
 import posixpath
 import pwd
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
@@ -42,6 +43,13 @@ def program_and_script(command: list[str]) -> list[str]:
         if word.endswith(("W", "X")):
             next(words, None)
     return [program]
+
+
+def script_of(name: str | None, command: Sequence[str]) -> str | None:
+    """The file or module that an interpreter runs, unless the process is named after it."""
+    _, *script = program_and_script(list(command)) if command else [""]
+    short = posixpath.basename(script[-1]) if script else ""
+    return short if short and not (name and short.startswith(name)) else None
 
 
 @cache

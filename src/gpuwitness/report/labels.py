@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gpuwitness.report import ProcessReport
+from gpuwitness.report.activity import Preemptor
 
 OTHER_USERS, KERNEL_CONTEXT = "other users' processes", "kernel or unknown context"
 COPY_LOAD = "copies, owner unknown"
@@ -16,6 +17,8 @@ class Identity(NamedTuple):
     name: str | None
     place: str | None = None
     unnamed_because: str | None = None
+    script: str | None = None
+    rank: int | None = None
 
 
 def pid_text(who: Identity | ProcessReport) -> str | None:
@@ -27,15 +30,23 @@ def pid_text(who: Identity | ProcessReport) -> str | None:
 
 def name_text(who: Identity | ProcessReport) -> str:
     """For a table, beside `pid_text`."""
-    name = who.name or f"({who.unnamed_because or 'unnamed'})"
+    name = _program(who) or f"({who.unnamed_because or 'unnamed'})"
+    name += "" if who.rank is None else f", rank {who.rank}"
     return f"{name} in {who.place}" if who.place and not who.pid else name
 
 
-def title(who: Identity | ProcessReport) -> str:
-    """Both in one: "python (pid 12)", "host pid 787" or "other users' processes"."""
+def title(who: Identity | ProcessReport | Preemptor) -> str:
+    """Both in one: "python train.py (pid 12, rank 0)", "host pid 787" or "other users' processes"."""
+    if isinstance(who, Preemptor):
+        who = Identity(who.pid, who.driver_pid, who.name, script=who.script, rank=who.rank)
     if not pid_text(who):
         no_process = {0: OTHER_USERS, (1 << 32) - 1: KERNEL_CONTEXT, None: "unnamed process"}
         return who.unnamed_because or who.name or no_process.get(who.driver_pid, "unnamed process")
     foreign = f"pid {who.driver_pid} in {who.place}" if who.place else f"host pid {who.driver_pid}"
     number = f"pid {who.pid}" if who.pid else foreign
-    return f"{who.name} ({number})" if who.name else number
+    number += "" if who.rank is None else f", rank {who.rank}"
+    return f"{_program(who)} ({number})" if who.name else number
+
+
+def _program(who: Identity | ProcessReport) -> str | None:
+    return f"{who.name} {who.script}" if who.name and who.script else who.name

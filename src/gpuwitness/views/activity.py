@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 import click
+from msgspec.structs import replace
 
 from gpuwitness.report import GpuReport, ProcessReport
 from gpuwitness.report.activity import ActivityReport, KernelReport, Preemptor
-from gpuwitness.report.labels import Identity, title
+from gpuwitness.report.labels import title
 from gpuwitness.units import format_bytes, format_duration, plural
 from gpuwitness.views.terminal import printable, shorten, table
 
@@ -98,5 +99,4 @@ def _preemptors(everyone: list[Preemptor]) -> str:
 
 
 def _who(preemptor: Preemptor) -> str:
-    name = preemptor.name and shorten(preemptor.name, 32)
-    return printable(title(Identity(preemptor.pid, preemptor.driver_pid, name)))
+    return printable(title(replace(preemptor, name=preemptor.name and shorten(preemptor.name, 32))))

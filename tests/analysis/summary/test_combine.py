@@ -4,11 +4,12 @@ import pytest
 from msgspec.structs import fields
 
 from gpuwitness.analysis.summary.combine import join
+from gpuwitness.analysis.summary.waiting import Waited
 from gpuwitness.report import GpuReport, ProcessReport
 from tests.support import recordings
 
-NOT_ADDED = {"pid", "driver_pid", "start_ticks", "index", "memory_bytes", "peak_memory_bytes"}
-ONLY_WITH_A_JOB = {"display_peak_percent", "copy_bound_percent", "kernel_count", "kernel_ns"}
+NOT_ADDED = {"pid", "driver_pid", "start_ticks", "index", "memory_bytes", "peak_memory_bytes", "rank"}
+ONLY_WITH_A_JOB = {"display_peak_percent", "copy_bound_percent", "kernel_count", "kernel_ns", *Waited._fields}
 """Or with its kernels. A history has neither."""
 
 

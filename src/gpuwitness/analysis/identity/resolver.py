@@ -19,6 +19,7 @@ from gpuwitness.evidence.coverage import Coverage, Kind
 from gpuwitness.evidence.job import JobScope
 from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Process
 from gpuwitness.intervals import Interval
+from gpuwitness.report.arguments import script_of
 from gpuwitness.report.labels import Identity
 from gpuwitness.units import FOREVER
 
@@ -47,14 +48,17 @@ class Resolver:
         """A client's number is our own invention, so it is given by its pid in Windows or the guest."""
         process, client = self.process(owner), self.clients.get(owner)
         pid, name = (process.pid, process.name) if process else (None, None)
+        script = script_of(name, process.command) if process else None
+        rank = self.analysis.kernels.ranks.get(process.pid if process else owner.driver_pid)
         if client:
             name = name or client.name
-            return Identity(pid, client.pid, name, client.place, None if name else "gone when we looked")
+            why = None if name else "gone when we looked"
+            return Identity(pid, client.pid, name, client.place, why, script, rank)
         if not process and self.pids_are_ours and owner not in NOT_PROCESSES:
             pid = owner.driver_pid
         pids = (each.driver_pid for each in (owner, *aliases) if (each.driver_pid or 0) >= 0)
         driver_pid = next((each for each in pids if each is not None), None)
-        return Identity(pid, driver_pid, name, None, None if name else self._why_unnamed(owner))
+        return Identity(pid, driver_pid, name, None, None if name else self._why_unnamed(owner), script, rank)
 
     def _why_unnamed(self, owner: Owner) -> str:
         if owner in NOT_PROCESSES:

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 
 from gpuwitness.analysis.measure.clocks import WallClock
 from gpuwitness.analysis.measure.copies.threads import Sleep
 from gpuwitness.analysis.measure.coverage import CoverageLog
 from gpuwitness.analysis.measure.device import Device, DeviceRecord
+from gpuwitness.analysis.measure.energy import EnergyCounter
 from gpuwitness.analysis.measure.kernels.buffer import KernelBuffer
 from gpuwitness.analysis.measure.packet_device import PacketDevice
 from gpuwitness.analysis.measure.process_table import Clients, Owner, ProcessTable
@@ -17,7 +19,7 @@ from gpuwitness.evidence.activity import ActivityRecord
 from gpuwitness.evidence.clients import Caveat, Client, DisplayList, Metered, OpenDevice, RunningTime, Work
 from gpuwitness.evidence.coverage import Coverage, Gap, SourceFailed, Unavailable
 from gpuwitness.evidence.job import Job, JobEnd, JobScope, Regions
-from gpuwitness.evidence.machine import Gpu, Host, HostClock, SelftestOutcome, TraceCheck
+from gpuwitness.evidence.machine import Gauges, Gpu, Host, HostClock, SelftestOutcome, TraceCheck
 from gpuwitness.evidence.memory import MemoryRecord
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.evidence.other_engines import ThreadActivity
@@ -54,6 +56,7 @@ class Analysis:
         self.wall_clock = WallClock()
         self.coverage_log = CoverageLog()
         self.devices: dict[str, Device] = {}
+        self.energy: dict[str, EnergyCounter] = defaultdict(EnergyCounter)
         self.memory = MemoryTotals(self.totals)
         self.selftests: dict[str, SelftestOutcome] = {}
         self.trace_checks: set[TraceCheck] = set()
@@ -96,15 +99,16 @@ class Analysis:
         condensed_ns = self._condensed_ns or self.coverage_log.start_ns or 0
         if not self.job and frame.t_ns - condensed_ns > _JOBLESS_NS:
             self._condensed_ns = frame.t_ns
-            for device in self.devices.values():
+            for uuid, device in self.devices.items():
                 device.condense()
+                self.energy[uuid].forget(device.settled_ns)
 
     def finish(self) -> None:
         """Settles what is left. No frame may follow."""
         self.finished = True
         for device in self.devices.values():
             self._publish(device.finish(self.coverage_log.end_ns, self._step_ns))
-        self.kernels.finish(self.devices)
+        self.kernels.finish(self.devices, self.coverage_log.end_ns)
 
     def forget(self, before_ns: int, matched: Callable[[Device], Collection[Owner]]) -> None:
         """For monitors that run for days: drops processes and gaps that ended before then. Not with a job."""
@@ -138,6 +142,8 @@ class Analysis:
                 self._device(record.uuid).add(record, frame.t_ns)
             case _ if isinstance(record, DeviceRecord):
                 self._device(record.gpu).add(record, frame.t_ns)
+                if isinstance(record, Gauges):
+                    self.energy[record.gpu].add(record)
             case Process() | Exit() | Openers():
                 self.process_table.add(record)
             case ThreadActivity():
@@ -194,7 +200,8 @@ class Analysis:
         return self.devices[uuid]
 
     def _publish(self, steps: Iterable[Step]) -> None:
-        for step in steps:
+        for settled in steps:
+            step = replace(settled, energy=self.energy[settled.gpu].allocate(settled.shares))
             self.totals.add(step)
             self.kernels.add_step(step)
             if self._has_regions:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gpuwitness.analysis.measure.energy import Energy
 from gpuwitness.analysis.measure.load.slots import Shares
 from gpuwitness.analysis.measure.process_table import RESIDENT, UNSEEN, Owner
 from gpuwitness.intervals import Interval, Ints
@@ -31,6 +32,7 @@ class Step:
     """When the trace began. The stay that was under way then is given this start, but it was no switch."""
     copy_owner: Owner | None = None
     """Whose busy time includes copies, and so may be more than its time on the engine."""
+    energy: Energy | None = None
 
     @property
     def start_ns(self) -> int:
@@ -64,6 +66,7 @@ class Use:
     last_ns: int = -FOREVER
     unknown_ns: float = 0
     """The part of `high_ns` for which no sample says how much work there was."""
+    joules: float = 0
 
     @property
     def is_known(self) -> bool:
@@ -90,6 +93,7 @@ class Use:
             min(self.first_ns, other.first_ns),
             max(self.last_ns, other.last_ns),
             self.unknown_ns + other.unknown_ns,
+            self.joules + other.joules,
         )
 
 
@@ -105,6 +109,16 @@ class GpuTotals:
     device_busy_ns: float = 0
     period: Interval | None = None
     """From the first step to the last."""
+    metered_ns: int = 0
+    """The time for which the energy is known."""
+    metered_joules: float = 0
+    idle_joules: float = 0
+
+    @property
+    def joules(self) -> float | None:
+        """None unless nearly all of the period was metered."""
+        length_ns = self.period.length_ns if self.period else FOREVER
+        return self.metered_joules if self.metered_ns >= (1 - MOST_UNSAMPLED) * length_ns else None
 
 
 class Totals:
@@ -125,8 +139,14 @@ class Totals:
         low = np.maximum(shares.low - outside, 0).sum(0)
         high = np.minimum(shares.high, inside[:, None]).sum(0)
         figures = np.array([fraction @ shares.busy, low, high, fraction @ shares.unknown]).T.tolist()
-        for owner, times_ns in zip(shares.owners, figures, strict=True):
-            use = Use()
+        joules = [0.0] * len(figures)
+        if energy := step.energy:
+            joules = (fraction @ energy.by_owner).tolist()
+            totals.metered_ns += end_ns - start_ns
+            totals.metered_joules += float(fraction @ energy.whole)
+            totals.idle_joules += float(fraction @ energy.idle)
+        for owner, times_ns, own_joules in zip(shares.owners, figures, joules, strict=True):
+            use = Use(joules=own_joules)
             if owner in step.stays and len((cut := step.stays_in(owner, start_ns, end_ns)).start):
                 use.held_ns, use.stays = int(cut.held_ns.sum()), int(cut.stays.sum())
                 use.first_ns, use.last_ns = int(cut.start[0]), int(cut.end[-1])

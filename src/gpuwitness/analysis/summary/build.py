@@ -7,6 +7,8 @@ from gpuwitness.analysis.measure.totals import GpuTotals
 from gpuwitness.analysis.summary import kernels
 from gpuwitness.analysis.summary.clock_speeds import summarise_clocks
 from gpuwitness.analysis.summary.combine import weakest
+from gpuwitness.analysis.summary.energy import add_energy
+from gpuwitness.analysis.summary.findings import findings
 from gpuwitness.analysis.summary.memory.build import summarise
 from gpuwitness.analysis.summary.processes import Rows
 from gpuwitness.analysis.summary.regions import regions_of
@@ -38,6 +40,7 @@ def build_report(analysis: Analysis, rules: Rules | None = None, on_rows: OnRows
         start_ns=unix_ns(max(log.start_ns or 0, analysis.totals.from_ns)),
         end_ns=unix_ns(min(log.end_ns, analysis.totals.to_ns)),
         regions=regions_of(analysis, decision),
+        findings=findings(gpus),
     )
 
 
@@ -51,7 +54,7 @@ def _gpu(facts: GpuFacts, verdict: Verdict | None, on_rows: OnRows | None) -> Gp
     untraced = coverage.untraced_engines
     if on_rows:
         on_rows(gpu.uuid, rows)
-    return GpuReport(
+    report = GpuReport(
         uuid=gpu.uuid,
         name=gpu.name,
         lost_records=kernels.lost_records(facts.ids, coverage.lost_records if is_counted else None),
@@ -70,6 +73,8 @@ def _gpu(facts: GpuFacts, verdict: Verdict | None, on_rows: OnRows | None) -> Gp
         engines_not_covered=list(_ALL_ENGINES if untraced is None else untraced),
         **summarise_clocks(analysis, facts.device, window)._asdict(),
     )
+    add_energy(report, facts, totals)
+    return report
 
 
 def _job(analysis: Analysis, rules: Rules) -> JobReport | None:

@@ -49,6 +49,9 @@ def _gpu(parts: list[GpuReport]) -> GpuReport:
         gaps=[gap for part in parts for gap in part.gaps],
         busy_ns=known_sum(part.busy_ns for part in parts),
         switching_ns=known_sum(part.switching_ns for part in parts),
+        energy_joules=_joules(part.energy_joules for part in parts),
+        idle_energy_joules=_joules(part.idle_energy_joules for part in parts),
+        unallocated_energy_joules=_joules(part.unallocated_energy_joules for part in parts),
         **join_clocks(parts)._asdict(),
     )
 
@@ -61,8 +64,14 @@ def _process(parts: list[ProcessReport]) -> ProcessReport:
         ran=Period(periods[0].start_ns, periods[-1].end_ns) if periods else None,
         peak_memory_bytes=max((p.peak_memory_bytes for p in parts if p.peak_memory_bytes), default=None),
         stays=known_sum(part.stays for part in parts),
+        energy_joules=_joules(part.energy_joules for part in parts),
         **Figures.total(parts)._asdict(),
     )
+
+
+def _joules(parts: Iterable[float | None]) -> float | None:
+    known = [joules for joules in parts if joules is not None]
+    return sum(known) if known else None
 
 
 def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:
@@ -88,6 +97,7 @@ def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:
         end_ns=max((file.end_ns for file, _ in parts if file.end_ns is not None), default=None),
         files=[file for file, _ in parts],
         regions=[region for _, report in parts for region in report.regions],
+        findings=_attributed((file, report.findings) for file, report in parts),
     )
 
 

@@ -1,6 +1,5 @@
 """From each process's recorded kernels and copies to the report."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import cast
 
@@ -11,13 +10,15 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.kernels.preemption import Cost, Preemptions
 from gpuwitness.analysis.measure.kernels.totals import KernelTotals, Sum, Tally
 from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
-from gpuwitness.analysis.measure.process_table import RESIDENT, Owner
+from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.totals import Use
+from gpuwitness.analysis.summary.holders import Holders
 from gpuwitness.analysis.summary.launches import add_medians
+from gpuwitness.analysis.summary.waiting import Waiting
 from gpuwitness.evidence.activity import DIRECTIONS, ActivityLoss, Operation
 from gpuwitness.intervals import Interval
 from gpuwitness.report import ProcessReport, Reason
-from gpuwitness.report.activity import ActivityReport, Copied, CopyDirection, KernelReport, Preemptor
+from gpuwitness.report.activity import ActivityReport, Copied, CopyDirection, KernelReport
 from gpuwitness.report.notes import note
 
 _DIRECTIONS = cast(dict[Operation, CopyDirection], {**DIRECTIONS, Operation.COPY: "unknown"})
@@ -31,12 +32,16 @@ def with_activity(row: ProcessReport, ids: Resolver, owner: Owner, shows_preempt
     if (work := ids.analysis.kernels.on(ids.uuid).get(owner)) is None:
         return row
     busy, kernels = work.busy, work.sums.get(Operation.KERNEL, Sum())
-    own_ns = _own(busy.held_ns, ids, owner)
+    holders = Holders(ids, owner)
+    own_ns = holders.own(busy.held_ns)
     low_ns = busy.transfers_ns + own_ns
     # Work cannot run without the engine. If it seems to have, the trace knows the process by another pid.
     busy_ns = low_ns + busy.untraced_ns if own_ns else busy.in_flight_ns
-    costs = _preemption_costs(work, ids, owner)
-    least_ns, likely_ns, most_ns = _switching(_own(busy.returns, ids, owner), costs).capped(own_ns)
+    costs = _preemption_costs(work, holders)
+    least_ns, likely_ns, most_ns = _switching(holders.own(busy.returns), costs).capped(own_ns)
+    waiting = Waiting(work, holders, is_traced=shows_preemptions and own_ns > 0)
+    activity = _activity(work, costs, holders, waiting, shows_preemptions)
+    waiting.add_to(activity, busy_ns - likely_ns, has_losses=bool(_losses(ids, owner)))
     off = _while_paused(ids, owner)
     low_ns, high_ns = low_ns - most_ns + round(off.low_ns), busy_ns - least_ns + round(off.high_ns)
     busy_ns += round(off.busy_ns) - likely_ns
@@ -54,7 +59,8 @@ def with_activity(row: ProcessReport, ids: Resolver, owner: Owner, shows_preempt
         busy_high_ns=max(busy_ns, high_ns),
         kernel_count=kernels.count,
         kernel_ns=kernels.duration_ns,
-        activity=_activity(work, costs, ids, owner, shows_preemptions),
+        activity=activity,
+        **waiting.waited(is_complete=not (_losses(ids, owner) or off.high_ns))._asdict(),
     )
 
 
@@ -88,14 +94,12 @@ def notes(analysis: Analysis) -> Iterator[Reason]:
         yield note("whole_graphs")
 
 
-def _preemption_costs(work: KernelTotals, ids: Resolver, owner: Owner) -> _Costs:
+def _preemption_costs(work: KernelTotals, holders: Holders) -> _Costs:
     own = {
-        key: Preemptions.join(
-            each for holder, each in tally.preemptions.items() if _is_own(holder, ids, owner)
-        )
+        key: Preemptions.join(each for holder, each in tally.preemptions.items() if holders.is_own(holder))
         for key, tally in work.tallies.items()
     }
-    usual_save_ns, costs = Preemptions.join(own.values()).save_ns, ids.device.costs or UNKNOWN_COSTS
+    usual_save_ns, costs = Preemptions.join(own.values()).save_ns, holders.ids.device.costs or UNKNOWN_COSTS
     costs_ns = {key: each.cost(work.tallies[key].clean_us, usual_save_ns, costs) for key, each in own.items()}
     return {key: (each.count, costs_ns[key]) for key, each in own.items()}
 
@@ -130,18 +134,10 @@ def _most_ns(row: ProcessReport, ids: Resolver, transfers_ns: int) -> int:
     return row.held_ns + transfers_ns if row.held_ns else end_ns - start_ns
 
 
-def _is_own(holder: Owner, ids: Resolver, owner: Owner) -> bool:
-    """A kernel starts while its context holds the engine, which names whoever was there before the trace."""
-    return holder == RESIDENT or ids.as_listed(holder) == owner
-
-
-def _own(amounts: Counter[Owner], ids: Resolver, owner: Owner) -> int:
-    return sum(amount for holder, amount in amounts.items() if _is_own(holder, ids, owner))
-
-
 def _activity(
-    work: KernelTotals, costs: _Costs, ids: Resolver, owner: Owner, shows_preemptions: bool
+    work: KernelTotals, costs: _Costs, holders: Holders, waiting: Waiting, shows_preemptions: bool
 ) -> ActivityReport:
+    ids = holders.ids
     sums, unix_ns = work.sums, ids.analysis.wall_clock.unix_ns
     graphs, memsets = sums.get(Operation.GRAPH, Sum()), sums.get(Operation.MEMSET, Sum())
 
@@ -149,7 +145,8 @@ def _activity(
         reports = []
         for key, tally in work.tallies.items():
             if key[0] in operations:
-                reports.append(kernel := _kernel(*key, tally, *costs[key], ids, owner))
+                reports.append(kernel := _kernel(*key, tally, *costs[key], holders))
+                kernel.waited_ns = waiting.before_start_ns(key[0] is Operation.GRAPH_SPAN, key[1])
                 knows_clean = shows_preemptions and kernel.on_gpu_ns is not None
                 add_medians(kernel, tally.configurations, work.times, knows_clean)
         return sorted(reports, key=lambda kernel: (-kernel.duration_ns, kernel.name or ""))
@@ -180,13 +177,7 @@ def _link_busy_percent(period: Interval, ids: Resolver) -> float | None:
 
 
 def _kernel(
-    operation: Operation,
-    name: str,
-    tally: Tally,
-    preemptions: int,
-    cost: Cost,
-    ids: Resolver,
-    owner: Owner,
+    operation: Operation, name: str, tally: Tally, preemptions: int, cost: Cost, holders: Holders
 ) -> KernelReport:
     kernel = KernelReport(
         name=name or None,
@@ -196,19 +187,10 @@ def _kernel(
         longest_ns=tally.longest_ns,
         untraced_count=tally.count,
     )
-    if own_ns := _own(tally.held_ns, ids, owner):
+    if own_ns := holders.own(tally.held_ns):
         kernel.untraced_count, kernel.preemptions = tally.untraced_count, preemptions
         least_ns, likely_ns, most_ns = cost.capped(own_ns)
         kernel.on_gpu_ns = own_ns - likely_ns + tally.untraced_ns
         kernel.on_gpu_low_ns, kernel.on_gpu_high_ns = own_ns - most_ns, own_ns - least_ns + tally.untraced_ns
-        kernel.preempted_by = [
-            _preemptor(holder, held_ns, ids)
-            for holder, held_ns in tally.held_ns.most_common()
-            if held_ns and not _is_own(holder, ids, owner)
-        ]
+        kernel.preempted_by = holders.listed(tally.held_ns)
     return kernel
-
-
-def _preemptor(holder: Owner, held_ns: int, ids: Resolver) -> Preemptor:
-    who = ids.identify(holder)
-    return Preemptor(pid=who.pid, driver_pid=who.driver_pid, name=who.name, held_ns=held_ns)

@@ -4,7 +4,9 @@ from collections import defaultdict
 
 from gpuwitness.analysis.measure.process_table import COPIES, RESIDENT, UNSEEN, Owner
 from gpuwitness.analysis.measure.totals import GpuTotals, Use, unattributed
+from gpuwitness.analysis.summary.job_time import job_time, most_wait_ns
 from gpuwitness.analysis.summary.kernels import with_activity
+from gpuwitness.analysis.summary.waiting import Waited
 from gpuwitness.analysis.verdict.facts import GpuFacts
 from gpuwitness.report import JobUse, Period, Presence, ProcessReport
 from gpuwitness.report.figures import Figures
@@ -39,7 +41,9 @@ class Rows:
         if self._gpu.roles.job_may_be_hidden:
             figures = Figures()
         peak = self._ids.device.process_list.peak_memory_bytes(owners)
-        return JobUse(**figures._asdict(), peak_memory_bytes=peak)
+        return JobUse(
+            **figures._asdict(), peak_memory_bytes=peak, time=job_time(self._gpu, rows, figures.busy_ns)
+        )
 
     def _left_before_the_job(self, owner: Owner) -> bool:
         """As the child does with which `watch()` checks the trace."""
@@ -67,6 +71,8 @@ class Rows:
         return ProcessReport(
             **self._ids.identify(*owners)._asdict(),
             **figures._asdict(),
+            **self._waited(owners)._asdict(),
+            energy_joules=None if self._totals.joules is None or figures.busy_ns is None else use.joules,
             role=role,
             excused_by=excused_by,
             stays=None if figures.held_ns is None else use.stays,
@@ -80,6 +86,11 @@ class Rows:
             command=list(process.command) if process else None,
             cgroups=list(process.cgroups) if process else None,
         )
+
+    def _waited(self, owners: list[Owner]) -> Waited:
+        """Only the job's, since other people's stays are kept for its window."""
+        most_ns = most_wait_ns(self._gpu, owners) if owners[0] in self._ids.job_owners else None
+        return Waited() if most_ns is None else Waited.between(0, most_ns)
 
     def _presence(self, owner: Owner) -> Presence | None:
         if (span := self._gpu.neighbours.stays(owner)) is None:

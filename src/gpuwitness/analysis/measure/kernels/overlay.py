@@ -1,5 +1,6 @@
 """The recent stays on one GPU, kept until the kernels that ran in them are known."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.intervals import Flags, Intervals, Ints
-from gpuwitness.units import US
+from gpuwitness.units import SECOND, US
 
+LONGEST_WAIT_NS = 10 * SECOND
+"""Stays are kept for this long, because work that starts later may have waited for them."""
 _CLOCK_ERROR_NS = 100 * US
 """Between a profiler's times and the trace's."""
 
@@ -66,6 +69,16 @@ class Residency:
             {owner: met * traced for owner, (_, met) in overlaps.items()},
             clean,
         )
+
+    def within(self, start: Ints, end: Ints) -> Iterator[tuple[Owner, Intervals, Ints]]:
+        """Each owner's stays that lie wholly in one of the intervals, and the index of that one."""
+        order = start.argsort()
+        reach = np.maximum.accumulate(end[order])
+        furthest = order[reach.searchsorted(reach)]
+        for owner, stays in self._stays.items() if len(order) else ():
+            before = start[order].searchsorted(stays.start) - 1
+            if (inside := (before >= 0) & (stays.end < reach[before])).any():
+                yield owner, Intervals(stays.start[inside], stays.end[inside]), furthest[before[inside]]
 
     def saves(self, owner: Owner, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         return saves(self._stays[owner], self.costs, start, end)

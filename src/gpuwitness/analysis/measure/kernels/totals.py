@@ -5,20 +5,33 @@ held the engine, and `summary` decides whose that was.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from gpuwitness.analysis.measure.clock_speeds import ClockSpeedLog
+from gpuwitness.analysis.measure.kernels.columns import (
+    BLOCK,
+    COUNTS,
+    END,
+    GRID,
+    LAUNCH,
+    NAME,
+    OPERATION,
+    START,
+)
+from gpuwitness.analysis.measure.kernels.gaps import Gaps
 from gpuwitness.analysis.measure.kernels.launch_times import Configurations, LaunchTimes
+from gpuwitness.analysis.measure.kernels.longest import Longest
 from gpuwitness.analysis.measure.kernels.overlay import Overlay, Residency
 from gpuwitness.analysis.measure.kernels.preemption import Preemptions
+from gpuwitness.analysis.measure.kernels.ranges import Ranges, by_number
 from gpuwitness.analysis.measure.process_table import Owner
-from gpuwitness.evidence.activity import Activities, Operation
-from gpuwitness.intervals import Flags, Intervals, Ints
+from gpuwitness.evidence.activity import UNKNOWN_LAUNCH, Activities, Operation
+from gpuwitness.intervals import Flags, Interval, Intervals, Ints
 from gpuwitness.units import FOREVER, US
 
-_START, _END, _OPERATION, _NAME, _COUNTS, _GRID, _BLOCK = range(7)
 _NOT_WORK_OF_THE_GPU = Operation.COPY_HTOH, Operation.GRAPH_SPAN
 
 
@@ -65,15 +78,20 @@ class Busy:
 class KernelTotals:
     """An activity is counted in the period in which it starts, and its time where it falls."""
 
-    def __init__(self, from_ns: int, to_ns: int) -> None:
+    def __init__(self, from_ns: int, to_ns: int, ranges: Ranges, pauses: Sequence[Interval]) -> None:
         self.sums: dict[Operation, Sum] = defaultdict(Sum)
         self.tallies: dict[tuple[Operation, str], Tally] = defaultdict(Tally)
         self.times = LaunchTimes()
         """Of the launches that lie wholly in the period."""
-        self.busy = Busy()
+        self.busy, self.ranges, self.gaps = Busy(), ranges, Gaps(ranges, pauses)
+        self.by_range = Counter[int]()
+        """The duration of the work that was launched in each."""
+        self.has_launch_times = False
+        self.preemptions: dict[Owner, Longest] = defaultdict(Longest)
+        """The stays that lay within a launch."""
         self.first_ns, self.last_ns = FOREVER, -FOREVER
         self._period = from_ns, to_ns
-        self._names: dict[str, int] = {}
+        self.name_numbers: dict[str, int] = {}
         self._pending: list[Ints] = []
         self._settled_ns = self._computing_until_ns = -FOREVER
         self._holders: set[Owner] = set()
@@ -81,22 +99,24 @@ class KernelTotals:
 
     @property
     def earliest_pending_ns(self) -> int:
-        return min((int(rows[_START].min()) for rows in self._pending), default=FOREVER)
+        return min((int(rows[START].min()) for rows in self._pending), default=FOREVER)
 
     def add(self, batch: Activities) -> None:
         start = np.frombuffer(batch.starts_ns, np.int64)
         end = start + np.frombuffer(batch.durations_ns, np.int64).clip(0)
         operations = np.frombuffer(batch.operations, np.uint8)
-        numbers = np.array([self._names.setdefault(name, len(self._names)) for name in (*batch.names, "")])
+        numbers = np.array(
+            [self.name_numbers.setdefault(name, len(self.name_numbers)) for name in (*batch.names, "")]
+        )
         names = numbers.take(np.frombuffer(batch.name_indices, np.uint32), mode="clip")
         from_ns, to_ns = self._period
         counts = (start >= from_ns) & (start < to_ns)
-        shapes = (
-            np.frombuffer(each or bytes(start.nbytes), np.int64) for each in (batch.grids, batch.blocks)
-        )
+        optional = batch.grids, batch.blocks, batch.launches_ns
+        grids, blocks, launches = (np.frombuffer(each or bytes(start.nbytes), np.int64) for each in optional)
+        self.has_launch_times |= bool(launches.any())
         times = start.clip(from_ns, to_ns), end.clip(from_ns, to_ns)
-        rows = np.array([*times, operations, names, counts, *shapes])
-        inside = (counts | (rows[_END] > rows[_START])) & (operations <= max(Operation))
+        rows = np.array([*times, operations, names, counts, grids, blocks, launches])
+        inside = (counts | (rows[END] > rows[START])) & (operations <= max(Operation))
         if inside.any():
             rows = rows[:, inside]
             self._add_up(rows, np.frombuffer(batch.sizes_bytes, np.int64)[inside])
@@ -107,32 +127,38 @@ class KernelTotals:
         if self._pending:
             rows = np.concatenate(self._pending, axis=1)
             self._add_busy(rows, until_ns, residency)
-            ended = rows[_END] <= until_ns
+            ended = rows[END] <= until_ns
+            self._add_to_ranges(rows[:, ended])
             for operation in (Operation.KERNEL, Operation.GRAPH, Operation.GRAPH_SPAN):
-                if (launches := ended & (rows[_OPERATION] == operation)).any():
+                if (launches := ended & (rows[OPERATION] == operation)).any():
                     self._add_launches(operation, rows[:, launches], residency)
             self._pending = [] if ended.all() else [rows[:, ~ended]]
 
     def _add_up(self, rows: Ints, sizes: Ints) -> None:
-        self.first_ns = min(self.first_ns, int(rows[_START].min()))
-        self.last_ns = max(self.last_ns, int(rows[_END].max()))
-        for operation in np.unique(rows[_OPERATION]).tolist():
-            total, these = self.sums[Operation(operation)], rows[_OPERATION] == operation
-            counted = sizes[these & (rows[_COUNTS] > 0)]
+        self.first_ns = min(self.first_ns, int(rows[START].min()))
+        self.last_ns = max(self.last_ns, int(rows[END].max()))
+        for operation in np.unique(rows[OPERATION]).tolist():
+            total, these = self.sums[Operation(operation)], rows[OPERATION] == operation
+            counted = sizes[these & (rows[COUNTS] > 0)]
             total.count += len(counted)
-            total.duration_ns += int((rows[_END, these] - rows[_START, these]).sum())
+            total.duration_ns += int((rows[END, these] - rows[START, these]).sum())
             if total.size_bytes is not None:
                 total.size_bytes = None if (counted < 0).any() else total.size_bytes + int(counted.sum())
 
-    def _add_busy(self, rows: Ints, until_ns: int, residency: Residency) -> None:
+    def _add_to_ranges(self, rows: Ints) -> None:
+        if len(self.ranges.names) > 1:
+            rows = rows[:, (rows[LAUNCH] != UNKNOWN_LAUNCH) & ~np.isin(rows[OPERATION], _NOT_WORK_OF_THE_GPU)]
+            self.by_range.update(by_number(self.ranges.at(rows[LAUNCH]), rows[END] - rows[START]))
+
+    def _add_busy(self, pending: Ints, until_ns: int, residency: Residency) -> None:
         """What comes too late is cut off where we have already counted, so no time counts twice."""
-        rows = rows[:, ~np.isin(rows[_OPERATION], _NOT_WORK_OF_THE_GPU)]
-        start, end = np.maximum(rows[_START], self._settled_ns), np.minimum(rows[_END], until_ns)
+        rows = pending[:, ~np.isin(pending[OPERATION], _NOT_WORK_OF_THE_GPU)]
+        start, end = np.maximum(rows[START], self._settled_ns), np.minimum(rows[END], until_ns)
 
         def union(these: Flags) -> Intervals:
             return Intervals.union(start[these], end[these])
 
-        whole, transfers = Intervals.union(start, end), union(rows[_OPERATION] >= Operation.MEMSET)
+        whole, transfers = Intervals.union(start, end), union(rows[OPERATION] >= Operation.MEMSET)
         if not whole.length_ns:
             return
         span = int(whole.start[0]), int(whole.end[-1])
@@ -140,11 +166,12 @@ class KernelTotals:
         computing = Intervals.union(*not_computing.complement(*span))
         overlay, busy = residency.overlay(*computing), self.busy
         busy.in_flight_ns += whole.length_ns
-        busy.kernels_ns += union(rows[_OPERATION] == Operation.KERNEL).length_ns
+        busy.kernels_ns += union(rows[OPERATION] == Operation.KERNEL).length_ns
         busy.transfers_ns += transfers.length_ns
         busy.untraced_ns += int((computing.end - computing.start)[overlay.untraced].sum())
         busy.held_ns.update({owner: int(held_ns.sum()) for owner, held_ns in overlay.held_ns.items()})
         self._add_returns(computing, overlay, residency)
+        self.gaps.add(whole, pending, list(self.name_numbers), residency)
         self._settled_ns = span[1]
 
     def _add_returns(self, computing: Intervals, overlay: Overlay, residency: Residency) -> None:
@@ -162,12 +189,12 @@ class KernelTotals:
             self._computing_until_ns = int(computing.end[-1])
 
     def _add_launches(self, operation: Operation, rows: Ints, residency: Residency) -> None:
-        rows = rows[:, np.lexsort(rows[[_BLOCK, _GRID, _NAME]])]
-        numbers, firsts = np.unique(rows[_NAME], return_index=True)
-        names = list(self._names)
+        rows = rows[:, np.lexsort(rows[[BLOCK, GRID, NAME]])]
+        numbers, firsts = np.unique(rows[NAME], return_index=True)
+        names = list(self.name_numbers)
         tallies = [self.tallies[operation, names[number]] for number in numbers.tolist()]
-        duration, overlay = rows[_END] - rows[_START], residency.overlay(rows[_START], rows[_END])
-        columns = [rows[_COUNTS], duration, rows[_COUNTS] * overlay.untraced, duration * overlay.untraced]
+        duration, overlay = rows[END] - rows[START], residency.overlay(rows[START], rows[END])
+        columns = [rows[COUNTS], duration, rows[COUNTS] * overlay.untraced, duration * overlay.untraced]
         sums, longest = np.add.reduceat(columns, firsts, axis=1), np.maximum.reduceat(duration, firsts)
         for tally, (count, duration_ns, untraced, untraced_ns), longest_ns in zip(
             tallies, sums.T.tolist(), longest.tolist(), strict=True
@@ -180,29 +207,38 @@ class KernelTotals:
         for owner, held in overlay.held_ns.items():
             for tally, held_ns in zip(tallies, np.add.reduceat(held, firsts).tolist(), strict=True):
                 tally.held_ns[owner] += held_ns
-        by_number = dict(zip(numbers.tolist(), tallies, strict=True))
-        self._add_preemptions(by_number, rows, overlay, residency)
-        whole = (rows[_COUNTS] > 0) & (rows[_END] < self._period[1])
-        self._add_times(by_number, rows[:, whole], overlay.clean[whole], residency.clock_speeds)
+        numbered = dict(zip(numbers.tolist(), tallies, strict=True))
+        self._add_preemptions(numbered, rows, overlay, residency)
+        if operation is not Operation.GRAPH_SPAN:
+            self._list_preemptions(rows[:, ~overlay.clean & ~overlay.untraced], names, residency)
+        whole = (rows[COUNTS] > 0) & (rows[END] < self._period[1])
+        self._add_times(numbered, rows[:, whole], overlay.clean[whole], residency.clock_speeds)
+
+    def _list_preemptions(self, rows: Ints, names: list[str], residency: Residency) -> None:
+        for owner, stays, launches in residency.within(rows[START], rows[END]):
+            name_of = np.array(names, object)[rows[NAME, launches]].__getitem__
+            self.preemptions[owner].add(stays.end - stays.start, *stays, name_of)
 
     def _add_times(self, tallies: dict[int, Tally], rows: Ints, clean: Flags, clocks: ClockSpeedLog) -> None:
         """`rows` are in the order of their names, grids and blocks."""
-        keys = rows[[_NAME, _GRID, _BLOCK]]
+        keys = rows[[NAME, GRID, BLOCK]]
         is_first = np.diff(keys, prepend=-1).any(axis=0)
         firsts = keys[:, is_first].T.tolist()
         distinct = [self.times.number(tallies[name].configurations, *shape) for name, *shape in firsts]
         numbers = np.array(distinct, np.int64)[is_first.cumsum() - 1]
-        self.times.add(numbers, rows[_START], rows[_END], clean, clocks)
+        self.times.add(numbers, rows[START], rows[END], clean, clocks)
 
     def _add_preemptions(
         self, tallies: dict[int, Tally], rows: Ints, overlay: Overlay, residency: Residency
     ) -> None:
         """`tallies` are by the number of their name."""
-        start, end, names = rows[_START], rows[_END], rows[_NAME]
+        start, end, names = rows[START], rows[END], rows[NAME]
         from_ns, to_ns = self._period
         whole = overlay.clean & (start > from_ns) & (end < to_ns)
-        for key in np.unique(_microseconds((end - start)[whole]) * len(self._names) + names[whole]).tolist():
-            duration_us, name = divmod(key, len(self._names))
+        for key in np.unique(
+            _microseconds((end - start)[whole]) * len(self.name_numbers) + names[whole]
+        ).tolist():
+            duration_us, name = divmod(key, len(self.name_numbers))
             tallies[name].clean_us.add(duration_us)
         for owner, stays in overlay.stays.items():
             if len(at := np.flatnonzero(stays > 1)):

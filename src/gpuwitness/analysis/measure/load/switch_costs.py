@@ -48,6 +48,11 @@ class Costs:
     def longest_save_ns(self) -> int:
         return round(max(self.hand_over_ns / _H200_HAND_OVER_NS, 1) * _H200_LONGEST_SAVE_NS)
 
+    @property
+    def longest_turn_ns(self) -> int:
+        """For how long a stay can go on while another context has work."""
+        return self.slice_ns + self.longest_save_ns + NEAR_NS
+
 
 def calibration_of(gpu: Gpu, outcome: SelftestOutcome | None) -> Calibration | None:
     """Another driver may switch at another cost."""
