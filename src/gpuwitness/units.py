@@ -62,6 +62,17 @@ def format_bytes(size: float) -> str:
     return f"{size:.1f} TiB"
 
 
+def format_energy(joules: float) -> str:
+    size, unit = (1e6, "MJ") if joules >= 1e6 else (1e3, "kJ") if joules >= 1e3 else (1, "J")
+    return f"{float(f'{joules / size:.3g}'):g} {unit}"
+
+
+def format_share(part: float, whole: float) -> str:
+    """Neither a little nor nearly all is rounded to the end of the scale."""
+    share = part / whole if whole else 0
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
 def plural(count: int, noun: str) -> str:
     suffix = "" if count == 1 else "es" if noun.endswith(("s", "ch")) else "s"
     return f"{count:,} {noun}{suffix}"

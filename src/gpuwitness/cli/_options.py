@@ -29,6 +29,14 @@ class _Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 DURATION = _Duration()
 
+top_option = click.option(
+    "--top",
+    type=click.IntRange(1),
+    default=5,
+    metavar="N",
+    help="List this many kernels, idle gaps and ranges in the summary, not 5.",
+)
+
 arguments_option = click.option(
     "--arguments", is_flag=True, help="Keep the arguments of other people's processes, with secrets masked."
 )

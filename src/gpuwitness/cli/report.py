@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from gpuwitness.cli import _files
-from gpuwitness.cli._options import FILE, arguments_option, rule_options, rules_from
+from gpuwitness.cli._options import FILE, arguments_option, rule_options, rules_from, top_option
 from gpuwitness.cli._output import say, show, width
 from gpuwitness.cli._period import period_options
 from gpuwitness.files import Output
@@ -39,6 +39,7 @@ def _print_schema(context: click.Context, _: click.Parameter, wanted: bool) -> N
     callback=_print_schema,
     help="Print the JSON Schema of the report and exit.",
 )
+@top_option
 @period_options
 @click.option(
     "--by",
@@ -86,7 +87,7 @@ def command(
     elif as_json:
         click.echo(json.render(report), nl=False)
     else:
-        show(text.render(report, width()))
+        show(text.render(report, width(), options["top"]))
     if page and lanes:
         _files.write(page, report, lanes.timelines)
 

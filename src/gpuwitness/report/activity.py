@@ -72,6 +72,10 @@ class IdleGap(msgspec.Struct, frozen=True):
     end_ns: int
     range: str | None
 
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
 
 class RangeReport(msgspec.Struct, kw_only=True):
     """All NVTX ranges or PyTorch annotations of one name. `duration_ns` is their length on the host.
@@ -169,7 +173,8 @@ class ActivityReport(msgspec.Struct, kw_only=True):
 
     `idle_ns` is the time in that period with no work in flight or waiting for others. `idle_gaps` has the
     100 longest stretches of it, and `delays` the 100 longest waits and the 100 longest preemptions, longest
-    first. `delayed_by` has all of both, for each neighbour. A short gap is under 250 µs, a long one 5 ms or more.
+    first. `delayed_by` has all of both, for each neighbour.
+    A short gap is under 250 µs, and a long one 5 ms or more.
     """
 
     start_ns: int
@@ -193,3 +198,4 @@ class ActivityReport(msgspec.Struct, kw_only=True):
     short_gaps_ns: int | None = None
     long_gaps_ns: int | None = None
     long_gap_count: int | None = None
+    has_launch_times: bool = False

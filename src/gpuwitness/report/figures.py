@@ -34,6 +34,11 @@ def known_sum(figures: Iterable[int | None]) -> int | None:
     return sum(known) if known else None
 
 
+def known_joules(parts: Iterable[float | None]) -> float | None:
+    known = [joules for joules in parts if joules is not None]
+    return sum(known) if known else None
+
+
 def whole_sum(figures: Iterable[int | None]) -> int | None:
     """None if any is."""
     figures = list(figures)

@@ -19,11 +19,11 @@ from gpuwitness.report import (
 )
 from gpuwitness.report.figures import Figures
 from gpuwitness.report.labels import name_text, pid_text
-from gpuwitness.units import SECOND, format_bytes, format_duration, plural
-from gpuwitness.views import activity, clock_speeds, files, memory, regions
+from gpuwitness.units import SECOND, format_bytes, format_duration, format_energy, plural
+from gpuwitness.views import activity, clock_speeds, files, job_time, memory, regions
 from gpuwitness.views.terminal import printable, shorten, table, wrap
 
-UNKNOWN = "?"
+UNKNOWN, TOP = "?", 5
 _HEADLINES = {
     "exclusive": ("green", "the job had the GPU to itself"),
     "contended": ("red", "someone else used the GPU while the job was on it"),
@@ -32,14 +32,16 @@ _HEADLINES = {
 _MOST_ROWS, _MOST_OF_A_KIND = 40, 3
 
 
-def render(report: Report, width: int = 100) -> str:
-    """With colour codes, which `click.echo` removes where they are not wanted."""
+def render(report: Report, width: int = 100, top: int = TOP) -> str:
+    """With colour codes, which `click.echo` removes where unwanted. `top` limits each table of work."""
     blocks = [[_headline(report), *_job(report), *files.lines(report.files)]]
     blocks += [list(_reasons(report.reasons, width))]
     covers_none = not any(gpu.verdict for gpu in report.gpus)
     for gpu in report.gpus:
         if not report.job or gpu.verdict or (gpu.processes and covers_none):
-            blocks.append([*_gpu(gpu, origin_of(report, gpu.file)), *activity.lines(gpu, width)])
+            origin_ns = origin_of(report, gpu.file)
+            blocks.append([*_gpu(gpu, origin_ns, width), *activity.lines(gpu, origin_ns, top, width)])
+    blocks.append(list(_reasons(report.findings, width)))
     blocks.append(list(regions.lines(report.regions)))
     blocks += memory.blocks(report.unified_memory, origin_of(report), width)
     blocks.append(list(_reasons(report.notes, width)))
@@ -53,7 +55,13 @@ def origin_of(report: Report, path: str | None = None) -> int:
 
 
 def label(row: ProcessReport) -> str:
-    return printable(name_text(replace(row, name=row.name and shorten(row.name, 32))))
+    return printable(
+        name_text(
+            replace(
+                row, name=row.name and shorten(row.name, 32), script=row.script and shorten(row.script, 32)
+            )
+        )
+    )
 
 
 def busy(use: ProcessReport | JobUse) -> str:
@@ -88,6 +96,7 @@ def _job(report: Report) -> Iterator[str]:
     if job := report.job:
         line = shlex.join([*map(os.path.basename, job.command[:1]), *job.command[1:]])
         yield f"  {shorten(printable(line), 60)}  {_ending(job)}"
+        yield from [f"  Rules from {printable(job.rules.file)}"] if job.rules.file else []
         start_ns, end_ns = report.start_ns or job.start_ns, report.end_ns or job.start_ns
         if len(report.files) < 2 and (start_ns > job.start_ns or end_ns < (job.end_ns or 0)):
             period = (f"{(t_ns - job.start_ns) / SECOND:.3f}" for t_ns in (start_ns, end_ns))
@@ -111,7 +120,7 @@ def _reasons(reasons: list[Reason], width: int) -> Iterator[str]:
             yield f"  * {len(kind) - _MOST_OF_A_KIND:,} more like that. [{code}]"
 
 
-def _gpu(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
+def _gpu(gpu: GpuReport, origin_ns: int, width: int) -> Iterator[str]:
     number = "GPU" if gpu.index is None else f"GPU {gpu.index}"
     title = printable(f"{number}: {gpu.name or 'unnamed'} ({shorten(gpu.uuid, 13)})")
     only_own = gpu.evidence == "none" and any(row.activity for row in gpu.processes)
@@ -120,7 +129,9 @@ def _gpu(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
     if gpu.job:
         memory = UNKNOWN if gpu.job.peak_memory_bytes is None else format_bytes(gpu.job.peak_memory_bytes)
         yield f"  Job: GPU time {busy(gpu.job)}, peak memory {memory}"
+        yield from job_time.of_job(gpu, width)
     yield from (click.style(f"  {line}", fg="yellow") for line in clock_speeds.lines(gpu, origin_ns))
+    yield from job_time.energy(gpu, width)
     if gpu.display_peak_percent is not None:
         yield f"  Display: {gpu.display_peak_percent:.1f}% in its busiest second"
     if gpu.processes:
@@ -132,12 +143,13 @@ def _gpu(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
 
 
 def _processes(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
-    rows = [["role", "pid", "user", "busy", "held", "stays", "when", "process"]]
-    rows += [_process(row, origin_ns) for row in gpu.processes[:_MOST_ROWS]]
-    if gpu.verdict is None and all(row.role == "other" for row in gpu.processes):  # other than whom?
-        header, *lines = table([row[1:] for row in rows], right={0, 3, 4})
-    else:
-        header, *lines = table(rows, right={1, 4, 5})
+    rows = [["role", "pid", "user", "busy", "held", "stays", "energy", "when", "process"]]
+    rows += [_process(row, gpu, origin_ns) for row in gpu.processes[:_MOST_ROWS]]
+    has_roles = gpu.verdict or any(row.role != "other" for row in gpu.processes)  # else other than whom?
+    left_out = {"role": not has_roles, "energy": not gpu.energy_is_allocated}
+    kept = [column for column in zip(*rows, strict=True) if not left_out.get(column[0])]
+    right = {n for n, column in enumerate(kept) if column[0] in ("pid", "held", "stays", "energy")}
+    header, *lines = table(list(zip(*kept, strict=True)), right)
     yield click.style(f"  {header}", dim=True)
     yield from (f"  {line}" for line in lines)
     if (more := len(gpu.processes) - _MOST_ROWS) > 0:
@@ -152,7 +164,7 @@ def _visit(row: ProcessReport) -> Presence | None:
     return visit if visit and ran and ran.start_ns <= visit.start_ns and visit.end_ns <= ran.end_ns else None
 
 
-def _process(row: ProcessReport, origin_ns: int) -> list[str]:
+def _process(row: ProcessReport, gpu: GpuReport, origin_ns: int) -> list[str]:
     when, ran = "", row.ran if row.stays else row.activity
     if (visit := _visit(row)) and visit.held_ns is not None and row.role != "job":
         # Of a neighbour, what matters is the part that fell in the job's window.
@@ -160,6 +172,14 @@ def _process(row: ProcessReport, origin_ns: int) -> list[str]:
     if ran:
         start, end = (f"{(t_ns - origin_ns) / SECOND:.3f}" for t_ns in (ran.start_ns, ran.end_ns))
         when = f"at {start} s" if ran.end_ns - ran.start_ns < SECOND // 1000 else f"{start} to {end} s"
+    if (
+        gpu.window
+        and row.role != "job"
+        and not row.in_window
+        and (row.stays or row.busy_ns)
+        and gpu.evidence == "traced"
+    ):
+        when = f"{when}, outside the window".removeprefix(", ")
     return [
         row.role,
         pid_text(row) or UNKNOWN,
@@ -167,6 +187,7 @@ def _process(row: ProcessReport, origin_ns: int) -> list[str]:
         busy(row),
         UNKNOWN if row.held_ns is None else format_duration(row.held_ns),
         UNKNOWN if row.stays is None else f"{row.stays:,}",
+        UNKNOWN if row.energy_joules is None else format_energy(row.energy_joules),
         when,
         label(row),
     ]

@@ -1,5 +1,7 @@
 """Each kernel's medians, by launch configuration."""
 
+import re
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -39,7 +41,7 @@ def test_the_clean_median_beside_a_full_load_is_the_time_alone():
     assert kernel["clean_p25_ns"] < kernel["clean_median_ns"] < kernel["clean_p75_ns"] < kernel["median_ns"]
     assert kernel["clean_count"] == kernel["count"] - kernel["preemptions"] == 202
     assert [(each["grid"], each["count"]) for each in kernel["configurations"]] == [(None, 406)]
-    assert "406       1.44 ms" in printed(path)
+    assert "2.62 ms       1.44 ms" in printed(path)
 
 
 def test_no_launch_is_clean_by_a_trace_that_stalled():
@@ -60,7 +62,7 @@ def test_a_short_warm_up_does_not_stand_for_the_preempted_launches():
     kernel = longest(path := DATA / "beside-nsys.sqlite.gz")
     assert (kernel["clean_count"], kernel["preempted_were_longer"]) == (1, True)
     assert [(each["grid"], each["block"]) for each in kernel["configurations"]] == [([1, 1, 1], [1, 1, 1])]
-    assert "101             ?" in printed(path)
+    assert re.search(r"clean median.*\n +101 .* ms +\? ", printed(path))
 
 
 def test_configurations_are_kept_apart_and_without_a_trace_nothing_is_clean(tmp_path):
@@ -69,7 +71,7 @@ def test_configurations_are_kept_apart_and_without_a_trace_nothing_is_clean(tmp_
     found = [(c["grid"], c["block"], c["count"], c["median_ns"]) for c in kernel["configurations"]]
     assert found == [([70_000, 2, 3], [32, 4, 2], 3, 100_000), ([1, 1, 1], [32, 4, 2], 6, 5000)]
     assert (kernel["median_ns"], kernel["clean_count"], kernel["clean_median_ns"]) == (5000, None, None)
-    assert "launches  median" in printed(path)
+    assert "  median" in printed(path)
 
 
 @pytest.mark.parametrize("grid", [None, "big", [1, 2], [0, 0, 0], [1, 1 << 16, 1], [10**30, 1, 1]], ids=str)

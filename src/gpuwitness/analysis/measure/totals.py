@@ -118,7 +118,7 @@ class GpuTotals:
     def joules(self) -> float | None:
         """None unless nearly all of the period was metered."""
         length_ns = self.period.length_ns if self.period else FOREVER
-        return self.metered_joules if self.metered_ns >= (1 - MOST_UNSAMPLED) * length_ns else None
+        return self.metered_joules if self.metered_ns >= 0.99 * length_ns else None
 
 
 class Totals:

@@ -9,7 +9,7 @@ from gpuwitness.analysis.summary.clock_speeds import join_clocks
 from gpuwitness.analysis.summary.memory.sums import merge_summaries
 from gpuwitness.analysis.verdict.decide import worst
 from gpuwitness.report import Evidence, FileReport, GpuReport, Period, ProcessReport, Reason, Report
-from gpuwitness.report.figures import Figures, known_sum, whole_sum
+from gpuwitness.report.figures import Figures, known_joules, known_sum, whole_sum
 from gpuwitness.report.notes import note
 from gpuwitness.report.snapshot import identity
 
@@ -49,9 +49,9 @@ def _gpu(parts: list[GpuReport]) -> GpuReport:
         gaps=[gap for part in parts for gap in part.gaps],
         busy_ns=known_sum(part.busy_ns for part in parts),
         switching_ns=known_sum(part.switching_ns for part in parts),
-        energy_joules=_joules(part.energy_joules for part in parts),
-        idle_energy_joules=_joules(part.idle_energy_joules for part in parts),
-        unallocated_energy_joules=_joules(part.unallocated_energy_joules for part in parts),
+        energy_joules=known_joules(part.energy_joules for part in parts),
+        idle_energy_joules=known_joules(part.idle_energy_joules for part in parts),
+        unallocated_energy_joules=known_joules(part.unallocated_energy_joules for part in parts),
         **join_clocks(parts)._asdict(),
     )
 
@@ -64,14 +64,9 @@ def _process(parts: list[ProcessReport]) -> ProcessReport:
         ran=Period(periods[0].start_ns, periods[-1].end_ns) if periods else None,
         peak_memory_bytes=max((p.peak_memory_bytes for p in parts if p.peak_memory_bytes), default=None),
         stays=known_sum(part.stays for part in parts),
-        energy_joules=_joules(part.energy_joules for part in parts),
+        energy_joules=known_joules(part.energy_joules for part in parts),
         **Figures.total(parts)._asdict(),
     )
-
-
-def _joules(parts: Iterable[float | None]) -> float | None:
-    known = [joules for joules in parts if joules is not None]
-    return sum(known) if known else None
 
 
 def merge(parts: Sequence[tuple[FileReport, Report]]) -> Report:

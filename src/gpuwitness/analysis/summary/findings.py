@@ -1,5 +1,6 @@
 """Why the job was slow, and what to try next. Each finding is read from a GPU's report alone."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuwitness.report import GpuReport, ProcessReport, Reason
@@ -69,13 +70,13 @@ def _starved(who: str, activity: ActivityReport, time: JobTime) -> _Found:
         f"in {count:,} gaps of {format_duration(LONG_GAP_NS)} or more."
     )
     remedy = "See what the host does in them: loading data, waiting for requests, or collecting garbage. "
-    if named := [gap for gap in activity.idle_gaps if gap.range and gap.end_ns - gap.start_ns >= LONG_GAP_NS]:
-        by_range = {gap.range: 0 for gap in named}
-        for gap in named:
-            by_range[gap.range] += gap.end_ns - gap.start_ns
-        name = max(by_range, key=by_range.__getitem__)
-        message += f' The range "{name}" has {format_duration(by_range[name])} of the longest.'
-    elif not activity.ranges:
+    by_range = Counter[str]()
+    for gap in activity.idle_gaps:
+        if gap.range and gap.length_ns >= LONG_GAP_NS:
+            by_range[gap.range] += gap.length_ns
+    for name, range_ns in by_range.most_common(1):
+        message += f' The longest of them fell in the range "{name}" for {format_duration(range_ns)}.'
+    if not activity.ranges:
         remedy += "NVTX ranges around the parts of a step would name it. "
     remedy += "For input, use more loader workers, pinned memory and prefetching."
     yield idle_ns, Reason("starved_of_input", message, remedy)

@@ -11,7 +11,7 @@ from gpuwitness.analysis.gpu_selection import names_gpu
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.report import FileReport, GpuReport, ProcessReport, Report
 from gpuwitness.report.accounts import account_of
-from gpuwitness.report.figures import Figures
+from gpuwitness.report.figures import Figures, known_joules
 from gpuwitness.report.snapshot import identity
 
 _FIELDS = {"user": "user", "container": "container_id", "pod": "pod_uid", "job": "slurm_job_id"}
@@ -27,6 +27,8 @@ class Usage(msgspec.Struct):
     busy_high_ns: int | None
     held_ns: int | None
     processes: int
+    energy_joules: float | None = None
+    """An allocation by busy time. Idle energy has a row of its own, "(idle)"."""
 
 
 def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
@@ -46,8 +48,17 @@ def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
             groups[name].append(replace(row, **Figures()._asdict()) if is_unseen else row)
             processes[name].add((machines.get(gpu.file), identity(row)))
     sums = {name: Figures.total(rows)._asdict() for name, rows in groups.items()}
-    totals = (Usage(name, **sums[name], processes=len(processes[name])) for name in groups)
-    return sorted(totals, key=lambda usage: (-(usage.busy_ns or 0), usage.name))
+    joules = {name: known_joules(row.energy_joules for row in rows) for name, rows in groups.items()}
+    totals = [
+        Usage(name, **sums[name], processes=len(processes[name]), energy_joules=joules[name])
+        for name in groups
+    ]
+    nobodys = {
+        "(idle)": known_joules(gpu.idle_energy_joules for gpu in counted),
+        "(unallocated)": known_joules(gpu.unallocated_energy_joules for gpu in counted) or None,
+    }
+    rest = [Usage(name, 0, 0, 0, 0, 0, each) for name, each in nobodys.items() if each is not None]
+    return sorted(totals, key=lambda usage: (-(usage.busy_ns or 0), usage.name)) + rest
 
 
 def _refuse_to_count_twice(files: Sequence[FileReport], gpus: Sequence[GpuReport]) -> None:

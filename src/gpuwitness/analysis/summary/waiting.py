@@ -57,6 +57,7 @@ class Waiting:
         """Where records were lost, what looks like a gap may have had work in it."""
         work, idle, unix_ns = self._work, self._work.gaps.idle, self._unix_ns
         activity.time = time = self._time(working_ns, has_losses)
+        activity.has_launch_times = work.has_launch_times
         if self._is_traced:
             activity.delayed_by = self._holders.listed(self._before_start + self._preempted)
             waits = {holder: each.longest for holder, each in work.gaps.waits.items()}

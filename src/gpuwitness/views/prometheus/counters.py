@@ -31,6 +31,7 @@ class Series:
     busy_low_ns: int | None = None
     busy_high_ns: int | None = None
     held_ns: int | None = None
+    energy_joules: float | None = None
     memory_bytes: int | None = None
     """In the latest interval alone."""
     is_measured: bool | None = None
@@ -66,7 +67,7 @@ class SeriesTable:
         series.seen_ns = self._now_ns
         series.is_measured = series.is_measured or row.busy_high_ns is not None
         series.lacks_estimate |= row.busy_ns is None and row.busy_high_ns is not None
-        for name in (*Figures._fields, "memory_bytes"):
+        for name in (*Figures._fields, "energy_joules", "memory_bytes"):
             if (figure := getattr(row, name)) is not None:
                 setattr(series, name, (getattr(series, name) or 0) + figure)
 
@@ -98,6 +99,9 @@ class GpuCounters:
     lost_records: int = 0
     throttled_ns: int = 0
     throttled_by: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(ThrottleReason), 0))
+    energy_joules: float = 0
+    idle_energy_joules: float = 0
+    unallocated_energy_joules: float = 0
     xid_errors: int = 0
     last_xid: int | None = None
     evidence_ns: dict[str, int] = field(default_factory=lambda: dict.fromkeys(get_args(Evidence), 0))
@@ -109,6 +113,9 @@ class GpuCounters:
         self.switching_ns += gpu.switching_ns or 0
         self.lost_records += gpu.lost_records or 0
         self.throttled_ns += gpu.throttled_ns or 0
+        self.energy_joules += gpu.energy_joules or 0
+        self.idle_energy_joules += gpu.idle_energy_joules or 0
+        self.unallocated_energy_joules += gpu.unallocated_energy_joules or 0
         for reason, ns in (gpu.throttled_by or {}).items():
             self.throttled_by[reason] += ns
         for error in gpu.xid_errors or ():

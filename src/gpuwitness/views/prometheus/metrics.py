@@ -18,6 +18,11 @@ _TIMES = (
     ("busy_high", "busy_high_ns", "The most that the time at work can have been."),
     ("held", "held_ns", "Time on the GPU's engine, as measured, at work or not."),
 )
+_ENERGIES = (
+    ("energy_joules", "Energy, by the driver's counter."),
+    ("idle_energy_joules", "The part of the energy that is allocated to idle time."),
+    ("unallocated_energy_joules", "The part of the energy that is neither idle nor a workload's."),
+)
 _GAUGES = (
     ("memory_used_bytes", "memory_used_bytes", "Memory in use."),
     ("memory_size_bytes", "memory_total_bytes", "Memory in all."),
@@ -88,6 +93,10 @@ def _devices(gpus: Mapping[str, GpuCounters]) -> Iterator[Metric]:
     traced = ((gpu, totals) for gpu, totals in gpus.items() if "trace" in totals.covered)
     switching = (({"gpu": gpu}, totals.switching_ns / SECOND) for gpu, totals in traced)
     yield family("gpu_switching_seconds_total", "Time lost in switching between contexts.", switching)
+    metered = {gpu: totals for gpu, totals in gpus.items() if totals.latest.energy_joules is not None}
+    for name, meaning in _ENERGIES:
+        joules = (({"gpu": gpu}, getattr(totals, name)) for gpu, totals in metered.items())
+        yield family(f"gpu_{name}_total", meaning, joules)
     for name, figure, meaning in _GAUGES:
         readings = (({"gpu": gpu}, getattr(totals.latest, figure)) for gpu, totals in gpus.items())
         yield family(f"gpu_{name}", meaning, readings)
@@ -126,6 +135,12 @@ def _accounts(
             and (ns := getattr(series, figure)) is not None
         )
         yield family(f"{scope}_{name}_seconds_total", meaning, times)
+    joules = (
+        (labels, 0 if series.opened > new_after else series.energy_joules)
+        for labels, series, _ in rows
+        if series.energy_joules is not None and gpus[labels["gpu"]].latest.energy_joules is not None
+    )
+    yield family(f"{scope}_energy_joules_total", "The GPU's energy, allocated by busy time.", joules)
     memory = ((labels, series.memory_bytes) for labels, series, covered in rows if "census" in covered)
     yield family(f"{scope}_memory_bytes", "GPU memory in use.", memory)
 

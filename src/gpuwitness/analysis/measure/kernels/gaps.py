@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuwitness.analysis.measure.kernels.columns import END, LAUNCH, NAME, OPERATION, START
 from gpuwitness.analysis.measure.kernels.longest import Longest
-from gpuwitness.analysis.measure.kernels.overlay import LONGEST_WAIT_NS, Residency
+from gpuwitness.analysis.measure.kernels.overlay import CLOCK_ERROR_NS, LONGEST_WAIT_NS, Residency
 from gpuwitness.analysis.measure.kernels.ranges import Ranges, by_number
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.evidence.activity import UNKNOWN_LAUNCH, Operation
@@ -47,7 +47,7 @@ class Gaps:
     """Work waits from its launch, or from the end of the process's earlier work, until it starts.
 
     Only kernels and graphs need the engine. If one stay lasts from the launch to the start, nobody was in
-    the way, and the time counts as idle.
+    the way, and the time counts as idle. Work can seem to start just before its stay, so we look a little further.
     """
 
     def __init__(self, ranges: Ranges, pauses: Sequence[Interval]) -> None:
@@ -90,7 +90,7 @@ class Gaps:
         self, start: Ints, end: Ints, kernel: Ints, graph: Ints, names: Sequence[str], residency: Residency
     ) -> Flags:
         """Says in which of the intervals the engine changed hands. A name's number is -1 if there is none."""
-        overlay = residency.overlay(start, end)
+        overlay = residency.overlay(start, end + CLOCK_ERROR_NS)
         self.untraced_ns += int((end - start)[overlay.untraced].sum())
         waited: Flags = ~overlay.clean & ~overlay.untraced
         start, end, kernel, graph = start[waited], end[waited], kernel[waited], graph[waited]
@@ -109,8 +109,11 @@ class Gaps:
 
     def _add_possible_waits(self, start: Ints, end: Ints, residency: Residency) -> Ints:
         """Gives how much of each gap may have been a wait. A stay causes one time slice of that at most."""
-        overlay, costs = residency.overlay(np.maximum(start, end - LONGEST_WAIT_NS), end), residency.costs
-        resumed, doubt = residency.overlay(end, end + 1).stays, np.zeros_like(end)
+        overlay, costs = (
+            residency.overlay(np.maximum(start, end - LONGEST_WAIT_NS), end + CLOCK_ERROR_NS),
+            residency.costs,
+        )
+        resumed, doubt = residency.overlay(end, end + CLOCK_ERROR_NS).stays, np.zeros_like(end)
         self.untraced_ns += int((end - start)[overlay.untraced].sum())
         for owner, held in overlay.held_ns.items():
             most = np.minimum(held, overlay.stays[owner] * costs.longest_turn_ns) * ~overlay.clean
@@ -118,9 +121,9 @@ class Gaps:
                 self.waits[owner].possible_ns += int(most.sum())
                 switching = overlay.stays[owner] * (2 * costs.hand_over_ns + costs.most_ns)
                 doubt += (most + switching) * (most > 0) * (resumed.get(owner, 0) == 0)
-        doubt = np.minimum(doubt, end - start)
-        self.possible_ns += int(doubt.sum())
-        return doubt
+        possible: Ints = np.minimum(doubt, end - start)
+        self.possible_ns += int(possible.sum())
+        return possible
 
     def _add_idle(self, gaps: Intervals) -> None:
         (start, end), idle = gaps, self.idle

@@ -15,7 +15,7 @@ from gpuwitness.units import SECOND, US
 
 LONGEST_WAIT_NS = 10 * SECOND
 """Stays are kept for this long, because work that starts later may have waited for them."""
-_CLOCK_ERROR_NS = 100 * US
+CLOCK_ERROR_NS = 100 * US
 """Between a profiler's times and the trace's."""
 
 
@@ -62,7 +62,7 @@ class Residency:
             traced &= unseen[1] == 0
         # Work that seems to reach a little beyond its only stay ran all the same.
         outside = end - start - sum(held_ns for held_ns, _ in overlaps.values())
-        clean = traced & (stays == 1) & (outside <= _CLOCK_ERROR_NS)
+        clean = traced & (stays == 1) & (outside <= CLOCK_ERROR_NS)
         return Overlay(
             ~traced,
             {owner: (held + outside * clean * met) * traced for owner, (held, met) in overlaps.items()},
