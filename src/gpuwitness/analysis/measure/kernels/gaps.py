@@ -47,7 +47,8 @@ class Gaps:
     """Work waits from its launch, or from the end of the process's earlier work, until it starts.
 
     Only kernels and graphs need the engine. If one stay lasts from the launch to the start, nobody was in
-    the way, and the time counts as idle. Work can seem to start just before its stay, so we look a little further.
+    the way, and the time counts as idle. Work can seem to start just before its stay does, so stays are
+    looked for a little beyond it.
     """
 
     def __init__(self, ranges: Ranges, pauses: Sequence[Interval]) -> None:
