@@ -53,7 +53,7 @@ def gpuwitness(*arguments):
 
 
 def top(capture, scratch):
-    """Every screen is laid out. Textual's part, to paint it, is the same for any input."""
+    """Every screen is laid out. Painting it is the same for any input."""
     board, view = Board(), View()
     for snapshot in filter(None, feeds.replay(capture, Snapshotter(SECOND))):
         Layout(board.add(snapshot), view, Look(), 120).lines(40)

@@ -6,10 +6,10 @@ The load is synthetic: a full GPU with four processes, one of which is replaced 
 it from a capture, without a terminal and as fast as it can. With 144 minutes it plays a day.
 """
 
-import asyncio
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -31,12 +31,14 @@ def measured(feed, sizes, minutes):
             print(f"{count // 60:4} min: {sizes[-1]:.1f} MiB", file=sys.__stdout__, flush=True)
 
 
-async def play(path, minutes):
+def play(path, minutes):
     sizes = []
     app = Top(measured(feeds.replay(path, Snapshotter(SECOND)), sizes, minutes), Look(), is_replay=True)
-    async with app.run_test(size=(120, 40)):
-        while len(sizes) < 10 and app.return_code is None:
-            await asyncio.sleep(0.5)
+    with app.reading():
+        while len(sizes) < 10 and not app.has_ended:
+            time.sleep(0.2)
+            app.update()
+            app.lines(120, 40)
     return sizes
 
 
@@ -47,7 +49,7 @@ def main(minutes):
         # In another process, so that the heap which writing leaves behind cannot hide any growth.
         code = f"from fakes.cluster import Crowd, Path; {crowd}"
         subprocess.run([sys.executable, "-c", code], check=True)
-        sizes = asyncio.run(play(path, minutes))
+        sizes = play(path, minutes)
     growth = max(sizes) / sizes[0] - 1
     print(f"{sizes[0]:.1f} MiB after {minutes} minutes, and at most {growth:.1%} more in ten times that")
     return len(sizes) < 10 or growth > MOST_GROWTH

@@ -7,7 +7,7 @@
 The loads are 5% and 20%, and one that takes what they leave, which is about 69.5%. Each times itself.
 """
 
-import asyncio
+import io
 import os
 import re
 import subprocess
@@ -20,6 +20,8 @@ from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
+from rich.console import Console
+from rich.segment import SegmentLines
 
 from gpuwitness.doctor.selftest.load import Plan, Truth
 from gpuwitness.doctor.selftest.stage import waiting
@@ -38,11 +40,13 @@ LOADS = {
 """The second at which each sets in, and what it does."""
 
 
-async def photograph(app, path, script):
-    async with app.run_test(size=SIZE) as pilot:
-        await script()
-        await pilot.pause()
-        svg = app.export_screenshot()
+def photograph(app, path, script):
+    with app.reading():
+        script()
+        app.update()
+    console = Console(record=True, width=SIZE[0], file=io.StringIO(), color_system="256")
+    console.print(SegmentLines(app.lines(*SIZE), new_lines=True))
+    svg = console.export_svg(title=app.TITLE)
     path.write_text(re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL))  # they point to other sites
 
 
@@ -59,14 +63,14 @@ def live(folder):
         stack.enter_context(subprocess.Popen([sys.executable, "-m", "gpuwitness", *record]))
         next(feed := feeds.live(Snapshotter(INTERVAL_NS)))
 
-        async def script():
+        def script():
             start = time.monotonic()
             for n, (second, _) in enumerate(LOADS.values()):
-                await asyncio.sleep(start + second - time.monotonic())
+                time.sleep(start + second - time.monotonic())
                 (scratch / f"{n}.cue").write_bytes(b"!")
-            await asyncio.sleep(start + SECONDS - time.monotonic())
+            time.sleep(start + SECONDS - time.monotonic())
 
-        asyncio.run(photograph(Top(feed, Look()), folder / "top.svg", script))
+        photograph(Top(feed, Look()), folder / "top.svg", script)
         time.sleep(2)
         for n, name in enumerate(LOADS):
             truth = msgspec.json.decode((scratch / f"{n}.cue.json").read_bytes(), type=Truth)
@@ -78,11 +82,11 @@ def again(folder):
     shown = list(takewhile(lambda each: each.end_ns < snapshots[-1].end_ns - SECOND, snapshots))
     app = Top(shown, Look(), is_replay=True)
 
-    async def script():
+    def script():
         while not (app.latest and app.latest.snapshot is shown[-1]):
-            await asyncio.sleep(0.05)
+            time.sleep(0.05)
 
-    asyncio.run(photograph(app, folder / "top.svg", script))
+    photograph(app, folder / "top.svg", script)
 
 
 if __name__ == "__main__":

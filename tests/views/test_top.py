@@ -1,6 +1,5 @@
 """The app, with scripted keys. UPDATE_SCREENS=1 rewrites the expected screens, which are synthetic."""
 
-import asyncio
 import os
 import queue
 import time
@@ -17,7 +16,7 @@ from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report import Reason
 from gpuwitness.units import MS, SECOND
 from gpuwitness.views.top import graph
-from gpuwitness.views.top.app import Canvas, Top
+from gpuwitness.views.top.app import Top
 from gpuwitness.views.top.board import Board
 from gpuwitness.views.top.layout import Layout
 from gpuwitness.views.top.look import INKS, Look
@@ -58,32 +57,24 @@ class Terminal:
     def __init__(self, *script, look=COLOUR, size=(80, 24), **options):
         self._queue, self.screens, self._now_ns = queue.Queue(), [], 0
         self.app = Top(self._feed(), look, clock=lambda: self._now_ns, **options)
-        asyncio.run(self._play(script, size))
-
-    async def _play(self, script, size):
-        async with self.app.run_test(size=size) as pilot:
+        with self.app.reading():
             for step in script:
                 if isinstance(step, str):
-                    await pilot.press(*step.split())
+                    for key in step.split():
+                        self.app.press(" " if key == "space" else key)
                 elif isinstance(step, tuple):
-                    await pilot.resize_terminal(*step)
+                    size = step
                 elif isinstance(step, int):
                     self._now_ns += step
-                    await asyncio.sleep(0.3)  # for the app's own timer
                 else:
-                    await self._deliver(step)
-                await pilot.pause()
-                canvas = self.app.query_one(Canvas)
-                self.screens.append([canvas.render_line(y).text.rstrip() for y in range(canvas.size.height)])
-        self._queue.put("stop")
-
-    async def _deliver(self, some):
-        for snapshot in some:
-            self._queue.put(snapshot)
-        deadline = time.monotonic() + 60
-        while self._queue.unfinished_tasks:
-            assert time.monotonic() < deadline
-            await asyncio.sleep(0.01)
+                    for snapshot in step:
+                        self._queue.put(snapshot)
+                    self._queue.join()
+                self.app.update()
+                self.screens.append(
+                    ["".join(part.text for part in line).rstrip() for line in self.app.lines(*size)]
+                )
+            self._queue.put("stop")
 
     def _feed(self):
         for snapshot in iter(self._queue.get, "stop"):
@@ -168,26 +159,15 @@ def test_every_row_can_be_reached_and_the_screen_can_shrink():
     assert screens[5] == screens[0]
 
 
-def test_q_quits():
-    async def press():
-        async with app.run_test() as pilot:
-            await pilot.press("q")
-            return app.return_code
-
-    app = Top([], COLOUR)
-    assert asyncio.run(press()) == 0
-
-
-def test_a_failure_of_the_feed_ends_the_app_and_is_raised(monkeypatch):
+def test_a_failure_of_the_feed_ends_the_app_and_is_raised():
     def feed():
         yield None
         raise GpuwitnessError("gone")
 
     app = Top(feed(), COLOUR)
-    run = app.run
-    monkeypatch.setattr(app, "run", lambda mouse: run(headless=True))
-    with pytest.raises(GpuwitnessError, match="gone"):
-        app.show()
+    with pytest.raises(GpuwitnessError, match="gone"), app.reading():
+        while not app.has_quit:
+            time.sleep(0.01)
 
 
 def test_a_process_that_has_ended_stays_for_a_moment():

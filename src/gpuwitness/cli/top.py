@@ -77,8 +77,8 @@ def command(
     with closing(feed):
         next(feed)
         if is_app:
-            return _run_app(feed, replay is not None, interval_ns, ascii_only)
-        if as_json:
+            _run_app(feed, replay is not None, interval_ns, ascii_only)
+        elif as_json:
             for snapshot in islice(filter(None, feed), 1 if once else None):
                 click.echo(harmless(msgspec.json.encode(snapshot)))
         else:
@@ -98,11 +98,12 @@ def _is_a_screen() -> bool:
     return os.isatty(0) and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _run_app(feed: "Feed", is_replay: bool, interval_ns: int, ascii_only: bool) -> int:
+def _run_app(feed: "Feed", is_replay: bool, interval_ns: int, ascii_only: bool) -> None:
+    from gpuwitness.views.top import screen
     from gpuwitness.views.top.app import Top
     from gpuwitness.views.top.look import Look
 
-    return Top(feed, Look.of_terminal(ascii_only), is_replay, interval_ns).show()
+    screen.show(Top(feed, Look.of_terminal(ascii_only), is_replay, interval_ns))
 
 
 def _print_table(feed: "Feed", ascii_only: bool) -> None:

@@ -83,6 +83,6 @@ def _swatch(ink: Ink, look: Look) -> Segment:
 
 
 def _joined(cells: list[Segment]) -> Line:
-    """Textual's cost goes by the number of segments."""
+    """Painting costs by the number of segments."""
     runs = groupby(cells, key=lambda cell: cell.style)
     return [Segment("".join(cell.text for cell in run), style) for style, run in runs]
