@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-NEED_A_GPU = {"accuracy", "kernels", "run_cost", "serve_cost", "timing_calls", "top_cost"}
+NEED_A_GPU = {"accuracy", "accuracy_models", "kernels", "run_cost", "serve_cost", "timing_calls", "top_cost"}
 
 
 def main():

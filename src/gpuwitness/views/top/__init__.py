@@ -1,1 +1,1 @@
-"""The terminal app behind `gpuwitness top`. Only `screen` knows curses; the rest turns snapshots into lines."""
+"""The terminal app behind `gpuwitness top`. `screen` alone knows curses, and the rest makes lines."""
