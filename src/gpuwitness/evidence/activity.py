@@ -185,6 +185,8 @@ class ActivityLoss(Record, tag="activity_loss", frozen=True):
     """None: nobody counted them."""
     detail: str = ""
     """A sentence, in the profiler's own words where it has any."""
+    from_ns: Date | None = None
+    """Nothing that started before then is missing. None: any of them may be."""
 
 
 class ActivityHorizon(Record, tag="activity_horizon", frozen=True):
