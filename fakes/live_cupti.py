@@ -7,7 +7,9 @@
 """
 
 import ctypes
+import glob
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -20,34 +22,27 @@ from gpuwitness.units import MS
 COMMAND = [sys.executable, "-m", "fakes.live_cupti"]
 ROOT = paths.ROOT
 NATIVE = build.LIBRARY.with_name("native")
-KERNEL, COPY, MEMSET = 10, 1, 2
-
-_PROFILER = """
-#include <stdlib.h>
-#include "cupti_abi.h"
-int cuptiActivityRegisterCallbacks(buffer_wanted *, buffer_filled *), cuptiActivityEnable(int);
-static uint8_t own[1 << 16];
-int records;
-void wanted(uint8_t **buffer, size_t *size, size_t *most) { *buffer = own, *size = sizeof own; }
-void filled(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
-    if (buffer != own) abort();
-    records += used / 216;
-}
-void start(void) { cuptiActivityEnable(KIND_KERNEL), cuptiActivityRegisterCallbacks(wanted, filled); }
-"""
+NVTX_HEADERS = glob.glob("/usr/local/cuda*/include/nvtx3/nvToolsExt.h")
+KERNEL, COPY, MEMSET, PEER_COPY = 10, 1, 2, 22
+RUNTIME, GET_LAST_ERROR, GRAPH_LAUNCH = 2, 10, 311
+GRAPH_CALL_NS = MS
+"""A graph's call returns this long after its first kernel has started."""
 
 
 def build_all(folder):
     """CUPTI is in a folder of its own, where the loader does not look."""
     assert build.build(folder / "library.so") is None
     (folder / "cupti").mkdir()
-    (folder / "profiler.c").write_text(_PROFILER)
     standin, cupti = ROOT / "fakes" / "cupti.c", folder / "cupti" / "libcupti.so.13"
-    for line in (
+    lines = [
         [standin, "-DDRIVER", "-o", folder / "libcuda.so.1", "-Wl,-soname,libcuda.so.1"],
         [standin, "-o", cupti, "-Wl,-soname,libcupti.so.13"],
-        [folder / "profiler.c", cupti, "-o", folder / "profiler.so", "-Wl,-z,now,-z,relro"],
-    ):
+        [standin.with_name("cupti_profiler.c"), cupti, "-o", folder / "profiler.so", "-Wl,-z,now,-z,relro"],
+    ]
+    for header in NVTX_HEADERS[:1]:
+        source = standin.with_name("cupti_nvtx_job.c")
+        lines.append([source, "-I", Path(header).parents[1], "-o", folder / "nvtx.so"])
+    for line in lines:
         subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-I", NATIVE, *line, "-ldl"], check=True)
 
 
@@ -81,6 +76,21 @@ class Job:
         times = map(ctypes.c_uint64, (start_ns, start_ns + length_ns))
         self.cupti.standin_launch(kind, *times, count)
 
+    def queued(self):
+        """From here on, work starts 2 ms after its call has returned."""
+        ctypes.c_int64.in_dll(self.cupti, "standin_wait_ns").value = 2 * MS
+
+    def blocking(self):
+        """A copy whose call returns after it has ended."""
+        ctypes.c_int64.in_dll(self.cupti, "standin_wait_ns").value = -4 * MS
+        self.launch(COPY, length_ns=3 * MS)
+
+    def set_date(self):
+        ctypes.c_int64.in_dll(self.cupti, "standin_clock_step_ns").value = 5 * MS
+
+    def peer_copy(self):
+        self.launch(PEER_COPY, length_ns=MS)
+
     def transfers(self):
         self.launch(COPY, length_ns=3 * MS)
         self.launch(MEMSET, length_ns=2 * MS)
@@ -97,6 +107,8 @@ class Job:
             times = map(ctypes.c_uint64, (start_ns + offset_ns, start_ns + offset_ns + 20 * MS))
             self.cupti.standin_launch(KERNEL, *times, count)
         graph.value = 0
+        self.cupti.standin_call(RUNTIME, GET_LAST_ERROR, ctypes.c_uint64(start_ns - MS))
+        self.cupti.standin_call(RUNTIME, GRAPH_LAUNCH, ctypes.c_uint64(start_ns + GRAPH_CALL_NS))
 
     def many(self):
         self.launch(count=100_000, length_ns=1000)
@@ -117,6 +129,10 @@ class Job:
         self.context()
         os._exit(0)
 
+    def terminate(self):
+        self.context()
+        signal.raise_signal(signal.SIGTERM)
+
     def reuse_descriptors(self):
         """As a daemon might: the library must not write into what now has its socket's number."""
         import socket
@@ -135,9 +151,32 @@ class Job:
 
     def profile(self):
         self.profiler.start()
+        self.end_profile()
+
+    def subscribe(self):
+        self.profiler.start_v2(1)
+
+    def subscribe_alone(self):
+        self.profiler.start_v2(0)
+
+    def end_profile(self):
         self.launch(count=5)
-        self.cupti.cuptiActivityFlushAll(0)
-        assert ctypes.c_int.in_dll(self.profiler, "records").value == 5
+        time.sleep(0.25)  # long enough for a flush that it did not ask for
+        assert self.profiler.stop() == 5
+
+    def __getattr__(self, name):
+        """`nvtx_push` is the function `push` of cupti_nvtx_job.c."""
+        return ctypes.CDLL(str(self.folder / "nvtx.so"))[name.removeprefix("nvtx_")]
+
+    def annotate(self):
+        import nvtx
+
+        with nvtx.annotate("outer"), nvtx.annotate("inner", domain="mine"):
+            nvtx.end_range(nvtx.start_range("apart"))
+
+    def go_on_in_child(self):
+        if child := os.fork():
+            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
     def wait(self):
         print(flush=True)

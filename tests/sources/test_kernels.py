@@ -29,10 +29,11 @@ def job(steps):
 
 
 class Run:
-    def __init__(self, folder, command, environment):
+    def __init__(self, folder, command, environment, options):
         self.folder = folder
         outputs = ["-o", folder / "run.gpuw", "--json", folder / "run.json"]
-        line = [*live_cupti.COMMAND, "gpuwitness", "run", "--kernels", "--no-fail", *outputs, "--", *command]
+        line = [*live_cupti.COMMAND, "gpuwitness", "run", "--kernels", "--no-fail", *outputs, *options]
+        line += ["--", *command]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         self.process = subprocess.Popen(line, env=environment, text=True, **pipes)
 
@@ -58,7 +59,9 @@ def start(tmp_path, libraries):
         "GPUWITNESS_CUPTI_PATH": f"/nowhere:{libraries / 'cupti'}",
         "STANDIN_UUID": UUID.removeprefix("GPU-").replace("-", ""),
     }
-    return lambda command, **more: Run(tmp_path, command, live.environment(tmp_path, **usual | more))
+    return lambda command, *options, **more: Run(
+        tmp_path, command, live.environment(tmp_path, **usual | more), options
+    )
 
 
 def test_kernels_and_copies_are_reported_and_kept(start, tmp_path):
@@ -145,6 +148,12 @@ def test_without_cupti_it_says_what_to_install(start):
 def test_without_the_library_the_job_is_left_as_it_is(start, tmp_path):
     run = start(["env"], SYNTHETIC_LIBRARIES=str(tmp_path)).finish()
     assert "Install a C compiler" in run.text and "CUDA_INJECTION64_PATH" not in run.output
+
+
+def test_it_says_that_it_cannot_attach(start):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as running:
+        assert "--kernels cannot attach" in start(["true"], "--pid", str(running.pid)).finish().text
+    assert "no process of the job loaded our library" in start(["true"]).finish().text
 
 
 def test_a_dead_source_costs_the_job_nothing_and_is_owned_up_to(start):

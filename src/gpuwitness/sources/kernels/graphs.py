@@ -1,14 +1,19 @@
 """Puts each launch of a CUDA graph together from its kernels, which may come in several messages."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuwitness.evidence.activity import Activities, Activity, Operation
 from gpuwitness.units import MS
 
-_LAUNCHING_NS = 200 * MS
-"""A graph may start while its launch is still making records."""
+LAUNCHING_NS = 200 * MS
+"""Work may start while its launch is still making records."""
+LaunchTimes = Callable[[NDArray[np.int64], NDArray[np.int64]], NDArray[np.int64]]
+"""From the numbers of launches, and when their work started."""
 
 
 class Span(NamedTuple):
@@ -24,8 +29,8 @@ class Span(NamedTuple):
 class GraphLaunches:
     """The launches whose kernels are still coming in."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self, pid: int, launch_times_ns: LaunchTimes) -> None:
+        self._pid, self._launch_times_ns = pid, launch_times_ns
         self._open: dict[tuple[str, int], Span] = {}
 
     def add(self, gpu: str, spans: Iterable[Span]) -> None:
@@ -37,11 +42,17 @@ class GraphLaunches:
 
     def take(self, horizon_ns: int) -> Iterator[Activities]:
         """Those that are whole, now that whatever was launched before then has come."""
+        keys = [key for key, span in self._open.items() if span.start_ns < horizon_ns - LAUNCHING_NS]
         whole = defaultdict(list)
-        for key, (_, graph, stream, start_ns, end_ns) in list(self._open.items()):
-            if start_ns < horizon_ns - _LAUNCHING_NS:
-                del self._open[key]
-                name = f"graph {graph}"
-                launch = Activity(Operation.GRAPH_SPAN, start_ns, end_ns - start_ns, name, stream)
-                whole[key[0]].append(launch)
-        return (Activities.pack(gpu, self._pid, rows) for gpu, rows in whole.items())
+        for key in keys:
+            whole[key[0]].append(self._open.pop(key))
+        return (Activities.pack(gpu, self._pid, self._activities(spans)) for gpu, spans in whole.items())
+
+    def _activities(self, spans: list[Span]) -> Iterator[Activity]:
+        numbers, starts_ns = np.array([(span.launch, span.start_ns) for span in spans]).T
+        for span, launch_ns in zip(spans, self._launch_times_ns(numbers, starts_ns).tolist(), strict=True):
+            _, graph, stream, start_ns, end_ns = span
+            name = f"graph {graph}"
+            yield Activity(
+                Operation.GRAPH_SPAN, start_ns, end_ns - start_ns, name, stream, launch_ns=launch_ns
+            )

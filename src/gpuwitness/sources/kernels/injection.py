@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gpuwitness.sources.jetson import UUID
 from gpuwitness.sources.jetson.board import is_nvgpu
 from gpuwitness.sources.kernels import build, refusals
+from gpuwitness.sources.ranks import RANK_VARIABLES
 from gpuwitness.sources.source import SourceSpec
 
 _IN_PACKAGES = ("nvidia/cu[0-9]*/lib", "nvidia/cuda_cupti/lib")
@@ -22,7 +23,7 @@ class Injection(NamedTuple):
     environment: Mapping[bytes, bytes]
 
 
-def plan(environment: Mapping[bytes, bytes], job_uid: int) -> Injection:
+def plan(environment: Mapping[bytes, bytes], job_uid: int, attaches: bool = False) -> Injection:
     """Where it cannot work, the job's environment stays as it is, and the source says why."""
     address, is_jetson = f"gpuwitness-{os.urandom(12).hex()}", is_nvgpu()
     refusal = None
@@ -37,10 +38,19 @@ def plan(environment: Mapping[bytes, bytes], job_uid: int) -> Injection:
             "CUDA_INJECTION64_PATH": str(build.LIBRARY),
             "GPUWITNESS_KERNELS": address,
             "GPUWITNESS_KERNELS_FOLDERS": ":".join(dict.fromkeys(_cupti_folders(environment))),
+            "GPUWITNESS_KERNELS_RANK": ":".join(RANK_VARIABLES),
         }
+        if b"NVTX_INJECTION64_PATH" not in environment:
+            more["NVTX_INJECTION64_PATH"] = str(build.LIBRARY)
         environment = {**environment, **{name.encode(): os.fsencode(value) for name, value in more.items()}}
     only_gpu = UUID if is_jetson else None
-    arguments = {"address": address, "uid": job_uid, "refusal": refusal, "only_gpu": only_gpu}
+    arguments = {
+        "address": address,
+        "uid": job_uid,
+        "refusal": refusal,
+        "only_gpu": only_gpu,
+        "attaches": attaches,
+    }
     source = SourceSpec("kernels", "gpuwitness.sources.kernels.source:KernelSource", arguments)
     return Injection(source, environment)
 

@@ -11,16 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuwitness.evidence.activity import Activities, Operation
+from gpuwitness.evidence.activity import Activities, Operation, RangeMarks
 from gpuwitness.sources.kernels.graphs import Span
 
-_HEADER, _COUNT, _PROGRESS = struct.Struct("=II"), struct.Struct("=Q"), struct.Struct("=q3Q")
+_HEADER, _COUNT, _PROGRESS = struct.Struct("=II"), struct.Struct("=Q"), struct.Struct("=q4Q")
 _LONGEST_BYTES = 32 << 20
 _ROW = np.dtype(
     [(name, "i8") for name in ("start_ns", "duration_ns", "bytes", "grid", "block")]
     + [(name, "u4") for name in ("device", "stream", "name", "graph", "launch")]
     + [("kind", "u2"), ("direction", "u2")]
 )
+CALL = np.dtype([("end_ns", "i8"), ("launch", "i8")])
+_MARK = np.dtype([("t_ns", "i8"), ("range", "i8"), ("thread", "u4"), ("is_start", "u4")])
 _MEMSET, _KERNEL = 2, 10
 _COPIES = np.array(  # by CUPTI's direction, in which an array counts as device memory
     [Operation[f"COPY_{way}"] if way else Operation.COPY for way in
@@ -35,6 +37,9 @@ class Kind(IntEnum):
     WORK = 2
     PROGRESS = 3
     ENDING = 4
+    CALLS = 5
+    MARKS = 6
+    RANK = 7
 
 
 class Progress(NamedTuple):
@@ -45,6 +50,7 @@ class Progress(NamedTuple):
     unfinished: int = 0
     uncounted: int = 0
     """How often something went wrong that may have cost records."""
+    dropped_marks: int = 0
 
 
 class Work(NamedTuple):
@@ -55,7 +61,10 @@ class Work(NamedTuple):
     rows: NDArray[np.void]
     names: tuple[str, ...]
 
-    def activities(self, gpu: str, pid: int) -> Activities:
+    def only(self, chosen: NDArray[np.bool_]) -> "Work":
+        return self if chosen.all() else self._replace(rows=self.rows[chosen])
+
+    def activities(self, gpu: str, pid: int, launches_ns: NDArray[np.int64]) -> Activities:
         rows = self.rows
         operations = _COPIES.take(rows["direction"], mode="clip").astype(np.uint8)
         operations[rows["kind"] == _KERNEL] = Operation.KERNEL
@@ -75,6 +84,7 @@ class Work(NamedTuple):
             self.names,
             grids,
             blocks,
+            launches_ns.tobytes() if launches_ns.any() else b"",
         )
 
     def graph_spans(self) -> Iterable[Span]:
@@ -114,13 +124,37 @@ def progress(body: bytes) -> Progress:
 
 def work(body: bytes) -> Iterator[Work]:
     """A batch for each GPU."""
-    count = int.from_bytes(body[: _COUNT.size], "little")
-    if _COUNT.size + count * _ROW.itemsize > len(body):
-        raise ValueError("a message has the wrong length")
-    rows = np.frombuffer(body, _ROW, count, _COUNT.size)
-    names = tuple(map(demangle, body[_COUNT.size + rows.nbytes :].split(b"\0")[:-1]))
+    rows, mangled = _rows_and_names(body, _ROW)
+    names = tuple(map(demangle, mangled))
     for device in np.unique(rows["device"]).tolist():
         yield Work(device, rows[rows["device"] == device], names)
+
+
+def calls(body: bytes) -> NDArray[np.void]:
+    return np.frombuffer(body, CALL)
+
+
+def rank(body: bytes) -> int:
+    return int.from_bytes(body[:4], "little")
+
+
+def marks(body: bytes, pid: int) -> RangeMarks:
+    rows, names = _rows_and_names(body, _MARK)
+    is_start, distinct = rows["is_start"] > 0, dict[bytes, int]()
+    if is_start.sum() != len(names):
+        raise ValueError("a message has the wrong number of names")
+    indices = np.full(len(rows), -1, np.int32)
+    indices[is_start] = [distinct.setdefault(name, len(distinct)) for name in names]
+    times, ranges, threads = (rows[column].tobytes() for column in ("t_ns", "range", "thread"))
+    texts = tuple(name.decode(errors="replace") for name in distinct)
+    return RangeMarks(pid, times, ranges, indices.tobytes(), threads, texts)
+
+
+def _rows_and_names(body: bytes, row: np.dtype[np.void]) -> tuple[NDArray[np.void], list[bytes]]:
+    count = int.from_bytes(body[: _COUNT.size], "little")
+    if (end := _COUNT.size + count * row.itemsize) > len(body):
+        raise ValueError("a message has the wrong length")
+    return np.frombuffer(body, row, count, _COUNT.size), body[end:].split(b"\0")[:-1]
 
 
 @lru_cache(maxsize=1 << 14)

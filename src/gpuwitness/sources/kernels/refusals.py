@@ -1,5 +1,6 @@
 """Why kernels cannot be had, and what would help."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 
 from gpuwitness.evidence.activity import ActivitiesUnavailable
@@ -26,6 +27,11 @@ NOBODY_CAME = (
     "The job must use CUDA, keep CUDA_INJECTION64_PATH and GPUWITNESS_KERNELS in its environment, and share "
     "our files and network namespace. For a container, run gpuwitness inside it.",
 )
+CANNOT_ATTACH = (
+    "--kernels cannot attach to a process that is already running, or that the command did not start",
+    "The driver loads our library only as a process starts CUDA. Start it with `gpuwitness run --kernels -- "
+    "COMMAND`, inside its container if it has one, or leave out --kernels.",
+)
 
 
 class Ending(IntEnum):
@@ -37,6 +43,7 @@ class Ending(IntEnum):
     TAKEN = 3
     GAVE_WAY = 4
     CANNOT_GIVE_WAY = 5
+    EXITED_UNFLUSHED = 6
 
 
 _WORDING = {
@@ -57,6 +64,8 @@ _WORDING = {
 }
 
 
-def of_process(pid: int, ending: Ending, detail: str) -> ActivitiesUnavailable:
-    cause, remedy = _WORDING[ending]
-    return ActivitiesUnavailable(pid, cause.format(detail=detail), remedy)
+def of_process(pid: int, ending: Ending, detail: str) -> Iterator[ActivitiesUnavailable]:
+    """Nothing, if it merely exited."""
+    if ending in _WORDING:
+        cause, remedy = _WORDING[ending]
+        yield ActivitiesUnavailable(pid, cause.format(detail=detail), remedy)

@@ -27,7 +27,12 @@ class KernelSource:
     period_ns = 100 * MS
 
     def __init__(
-        self, address: str, uid: int, refusal: tuple[str, str] | None = None, only_gpu: str | None = None
+        self,
+        address: str,
+        uid: int,
+        refusal: tuple[str, str] | None = None,
+        only_gpu: str | None = None,
+        attaches: bool = False,
     ) -> None:
         self._address, self._uid, self._refusal, self._only_gpu = address, uid, refusal, only_gpu
         self._clock = Clock()
@@ -36,6 +41,7 @@ class KernelSource:
         self._senders: dict[int, tuple[socket.socket, Sender]] = {}
         self._readable = select.poll()
         self._anyone_came = False
+        self._if_nobody_comes = refusals.CANNOT_ATTACH if attaches else refusals.NOBODY_CAME
 
     def open(self) -> Iterator[AnyRecord]:
         if self._refusal:
@@ -56,7 +62,7 @@ class KernelSource:
             horizon_ns = min([now_ns, *(sender.progress.horizon_ns for _, sender in self._senders.values())])
             yield ActivityHorizon(max(horizon_ns, now_ns - _LONGEST_LAG_NS) - _MARGIN_NS)
         elif not self._anyone_came:
-            yield ActivitiesUnavailable(None, *refusals.NOBODY_CAME)
+            yield ActivitiesUnavailable(None, *self._if_nobody_comes)
         for fd in list(self._senders) if final else ():
             yield from self._part(fd, REMAINS)
 

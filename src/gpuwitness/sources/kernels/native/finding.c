@@ -13,11 +13,16 @@ void *driver_function(const char *name) {
     return driver ? dlsym(driver, name) : NULL;
 }
 
+/* 13030 for CUDA 13.3, and 0 if the driver does not say. */
+int driver_version(void) {
+    int (*get_version)(int *) = driver_function("cuDriverGetVersion"), version;
+    return !get_version || get_version(&version) ? 0 : version;
+}
+
 /* A CUPTI of a later major version than the driver's does not work. */
 static int newest_major(void) {
-    int (*get_version)(int *) = driver_function("cuDriverGetVersion"), version;
-    if (!get_version || get_version(&version) || version / 1000 > NEWEST_CUDA) return NEWEST_CUDA;
-    return version / 1000;
+    int major = driver_version() / 1000;
+    return major && major < NEWEST_CUDA ? major : NEWEST_CUDA;
 }
 
 /* CUDA 11 puts its minor version into the library's name as well. */
@@ -78,6 +83,11 @@ void *find_cupti(struct cupti *functions) {
                     FIND(flush, "cuptiActivityFlushAll") && FIND(next_record, "cuptiActivityGetNextRecord") &&
                     FIND(count_dropped, "cuptiActivityGetNumDroppedRecords") &&
                     FIND(timestamp, "cuptiGetTimestamp") && FIND(describe, "cuptiGetResultString");
+    if (is_whole) {
+        FIND(name_function, "cuptiGetCallbackName");
+        FIND(trace_driver_function, "cuptiActivityEnableDriverApi");
+        FIND(trace_runtime_function, "cuptiActivityEnableRuntimeApi");
+    }
     dlerror(); /* our failed attempts are not the job's to hear of */
     return is_whole ? library : NULL;
 }

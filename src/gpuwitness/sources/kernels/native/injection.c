@@ -12,21 +12,17 @@
 #define LAST_WORDS_NS (1000 * MS)
 enum { UUID_BYTES = 16, MOST_DEVICES = 64 };
 
-static struct cupti cupti;
+static struct cupti cupti, first_api;
 static pid_t owner; /* a forked child must make no CUPTI call, and take none of our locks */
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static bool is_recording, has_named_devices;
-static _Atomic bool is_ending;
-
-static void say(enum message_kind kind, const void *body, size_t size) {
-    struct message *message = new_message(kind, size);
-    if (message) memcpy(message->body, body, size), post(message);
-}
+static _Atomic bool is_ending, has_ended;
 
 static void hang_up(enum ending ending, const char *detail) {
     char body[128] = {ending};
     strncpy(body + 1, detail, sizeof body - 2);
     say(ENDING, body, 1 + strlen(body + 1));
+    stop_marks();
     deliver(LAST_WORDS_NS);
     close_outbox();
 }
@@ -42,25 +38,39 @@ static bool name_devices(void) {
     return count;
 }
 
+/* From the first of these variables that is set. Nothing else of the environment leaves the process. */
+static void say_rank(const char *list) {
+    char *names = strdup(list ? list : ""), *rest = names, *name, *value = NULL, *end;
+    while (!(value && *value) && (name = strsep(&rest, ":"))) value = getenv(name);
+    free(names);
+    if (!value || !*value) return;
+    int64_t rank = strtoll(value, &end, 10);
+    if (!*end && rank >= 0 && rank <= INT32_MAX) say(RANK, &rank, sizeof rank);
+}
+
 static void say_progress(void) {
     has_named_devices = has_named_devices || name_devices();
     struct progress progress = progress_of_records();
+    post_marks(&progress);
     say(PROGRESS, &progress, sizeof progress);
 }
 
 /* It waits for a flush that is under way, but not for ever: the job comes first. */
 static void end(enum ending ending) {
     struct timespec deadline;
-    if (getpid() != owner) return;
+    if (has_ended || getpid() != owner) return;
     is_ending = true;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += 2;
     if (pthread_mutex_timedlock(&turn, &deadline)) return;
     if (is_recording) {
+        bool may_flush = !has_other_subscribers();
         is_recording = false;
-        stop_records();
+        stop_records(may_flush);
+        unsubscribe();
         say_progress();
-        hang_up(ending, "");
+        hang_up(ending == EXITED && !may_flush ? EXITED_UNFLUSHED : ending, "");
+        has_ended = true;
     }
     pthread_mutex_unlock(&turn);
 }
@@ -74,7 +84,7 @@ static void *flush_regularly(void *unused) {
         nanosleep(&(struct timespec){0, PERIOD_NS}, NULL);
         pthread_mutex_lock(&turn);
         if (is_recording) {
-            cupti.flush(0);
+            if (!has_other_subscribers()) cupti.flush(0);
             say_progress();
             is_heard = deliver(PERIOD_NS);
         }
@@ -106,19 +116,34 @@ static bool has_another_client(void) {
     return result == SECOND_SUBSCRIBER;
 }
 
+static int start_by_either_api(void) {
+    int result = start_records(&cupti);
+    if (!result || !is_subscribed()) return result;
+    unsubscribe();
+    cupti = first_api;
+    return has_another_client() ? SECOND_SUBSCRIBER : start_records(&cupti);
+}
+
+static void in_forked_child(void) { close_outbox(), stop_marks(); }
+
 static void start(void) {
     const char *address = getenv("GPUWITNESS_KERNELS"), *error = "an unknown error";
     void *library;
     int result;
     if (!address || !open_outbox(address)) return;
-    pthread_atfork(NULL, NULL, close_outbox);
-    if (!(library = find_cupti(&cupti))) {
+    pthread_atfork(NULL, NULL, in_forked_child);
+    say_rank(getenv("GPUWITNESS_KERNELS_RANK"));
+    if (!(library = find_cupti(&first_api))) {
         hang_up(NO_CUPTI, "");
-    } else if (has_another_client()) {
+        return;
+    }
+    cupti = first_api;
+    if (!subscribe_among_others(library, &cupti) && has_another_client()) {
         hang_up(TAKEN, "");
     } else if (!call_before_other_clients(library, give_way)) {
+        unsubscribe();
         hang_up(CANNOT_GIVE_WAY, "");
-    } else if ((result = start_records(&cupti))) {
+    } else if ((result = start_by_either_api())) {
         cupti.describe(result, &error);
         hang_up(result == SECOND_SUBSCRIBER ? TAKEN : REFUSED, error);
     } else {
@@ -128,7 +153,7 @@ static void start(void) {
     }
 }
 
-__attribute__((visibility("default"))) int InitializeInjection(void) {
+EXPORTED int InitializeInjection(void) {
     static _Atomic int calls;
     if (!calls++) start();
     return 1;

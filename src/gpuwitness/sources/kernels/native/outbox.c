@@ -48,14 +48,26 @@ struct message *new_message(enum message_kind kind, size_t size) {
     return message;
 }
 
-/* Takes the message over. Only work is ever turned away, and the count of it still gets through. */
+/* Takes the message over. Only records are ever turned away, and the count of them still gets through. */
 bool post(struct message *message) {
     pthread_mutex_lock(&lock);
-    bool fits = message->kind != WORK || waiting_bytes < MOST_WAITING_BYTES;
+    bool fits = (message->kind != WORK && message->kind != CALLS) || waiting_bytes < MOST_WAITING_BYTES;
     if (fits) *last = message, last = &message->next, waiting_bytes += message->size;
     pthread_mutex_unlock(&lock);
     if (!fits) free(message);
     return fits;
+}
+
+void say(enum message_kind kind, const void *body, size_t size) {
+    struct message *message = new_message(kind, size);
+    if (message) memcpy(message->body, body, size), post(message);
+}
+
+bool outbox_has_room(void) {
+    pthread_mutex_lock(&lock);
+    bool has_room = waiting_bytes < MOST_WAITING_BYTES;
+    pthread_mutex_unlock(&lock);
+    return has_room;
 }
 
 /* The message that is being sent, once any that is `done` has been dropped. */

@@ -5,20 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BUFFER_BYTES = 256 << 10, MOST_ROWS = BUFFER_BYTES / sizeof(struct transfer_record) };
+enum { BUFFER_BYTES = 256 << 10, MOST_ROWS = BUFFER_BYTES / sizeof(struct call_record) };
 static const int kinds[] = {KIND_KERNEL, KIND_COPY, KIND_MEMSET, KIND_PEER_COPY};
 
 static const struct cupti *cupti;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct progress progress;
-static struct loan { uint8_t *buffer; int64_t since_ns; } loans[1024];
+static _Atomic int64_t latest_offset_ns, stopped_ns = INT64_MAX;
+static struct loan { uint8_t *buffer; int64_t since_ns, offset_ns; } loans[1024];
 static uint8_t *spares[32]; /* fresh memory would cost the launching thread a page fault every 19 kernels */
 
 struct batch {
     uint64_t count;
     struct row rows[MOST_ROWS];
     const char *names[MOST_ROWS];
-    size_t name_count, name_bytes, unfinished;
+    struct call calls[MOST_ROWS];
+    size_t name_count, name_bytes, call_count, unfinished;
 };
 
 /* Replaces one buffer in the list of loans by another. Either may be null. */
@@ -26,9 +28,19 @@ static bool exchange_loan(uint8_t *old, uint8_t *new) {
     size_t n = 0;
     pthread_mutex_lock(&lock);
     while (n < COUNT(loans) && loans[n].buffer != old) n++;
-    if (n < COUNT(loans)) loans[n] = (struct loan){new, monotonic_ns()};
+    if (n < COUNT(loans)) loans[n] = (struct loan){new, monotonic_ns(), latest_offset_ns};
     pthread_mutex_unlock(&lock);
     return n < COUNT(loans);
+}
+
+/* CUPTI dates a call at once, by the calendar clock. If that has been set since, the call's time is lost. */
+static bool clock_held(const uint8_t *buffer, int64_t offset_ns) {
+    bool held = false;
+    pthread_mutex_lock(&lock);
+    for (size_t n = 0; n < COUNT(loans); n++)
+        if (loans[n].buffer == buffer) held = llabs(loans[n].offset_ns - offset_ns) < MS;
+    pthread_mutex_unlock(&lock);
+    return held;
 }
 
 /* Replaces the first spare that there is by null, or the first null by a buffer. Returns what is left over. */
@@ -70,6 +82,7 @@ static int64_t packed(const uint32_t size[3]) { return (uint64_t)size[0] << 32 |
 static void add(struct batch *batch, const void *record, int64_t offset_ns) {
     const struct kernel_record *kernel = record;
     const struct transfer_record *transfer = record;
+    const struct call_record *call = record;
     const char *name = "";
     struct row row = {.kind = kernel->kind};
     uint64_t start, end;
@@ -81,7 +94,11 @@ static void add(struct batch *batch, const void *record, int64_t offset_ns) {
     } else if (row.kind == KIND_COPY || row.kind == KIND_PEER_COPY || row.kind == KIND_MEMSET) {
         start = transfer->start, end = transfer->end, row.device = transfer->device, row.stream = transfer->stream;
         row.bytes = transfer->bytes, row.direction = transfer->direction;
+        row.launch = row.kind == KIND_PEER_COPY ? transfer->peer_launch : transfer->launch;
     } else {
+        bool is_call = row.kind == KIND_DRIVER_CALL || row.kind == KIND_RUNTIME_CALL || row.kind == KIND_INTERNAL_CALL;
+        if (is_call && call->end && call->launch)
+            batch->calls[batch->call_count++] = (struct call){call->end + offset_ns, call->launch};
         return;
     }
     if (!start || end < start) {
@@ -102,7 +119,7 @@ static int64_t clock_offset_ns(void) {
         int64_t took_ns = monotonic_ns() - before_ns;
         if (took_ns < shortest_ns) shortest_ns = took_ns, offset_ns = before_ns + took_ns / 2 - theirs;
     }
-    return offset_ns;
+    return latest_offset_ns = offset_ns;
 }
 
 static bool post_batch(const struct batch *batch) {
@@ -122,10 +139,12 @@ static void take_back(void *context, uint32_t stream, uint8_t *buffer, size_t si
     if (batch && buffer && used) {
         int64_t offset_ns = clock_offset_ns();
         void *record = NULL;
-        batch->count = batch->name_count = batch->name_bytes = batch->unfinished = 0;
-        while (batch->count < MOST_ROWS && !(result = cupti->next_record(buffer, used, &record)))
+        batch->count = batch->name_count = batch->name_bytes = batch->call_count = batch->unfinished = 0;
+        while (batch->count + batch->call_count < MOST_ROWS && !(result = cupti->next_record(buffer, used, &record)))
             add(batch, record, offset_ns);
         is_counted &= result == NO_MORE_RECORDS;
+        if (batch->call_count && clock_held(buffer, offset_ns))
+            say(CALLS, batch->calls, batch->call_count * sizeof(struct call));
         dropped += batch->count && !post_batch(batch) ? batch->count : 0;
         unfinished = batch->unfinished;
     }
@@ -142,14 +161,17 @@ int start_records(const struct cupti *functions) {
     size_t enabled = 0;
     while (!result && enabled < COUNT(kinds) && !(result = cupti->enable(kinds[enabled]))) enabled++;
     while (result && enabled) cupti->disable(kinds[--enabled]);
+    if (!result) clock_offset_ns(), trace_launch_calls(cupti, true);
     return result;
 }
 
 /* CUPTI itself stays up: to finalise it can crash a job that uses graphs. */
-void stop_records(void) {
+void stop_records(bool may_flush) {
     size_t dropped = 0;
+    stopped_ns = monotonic_ns();
+    trace_launch_calls(cupti, false);
     for (size_t n = 0; n < COUNT(kinds); n++) cupti->disable(kinds[n]);
-    bool failed = cupti->flush(FLUSH_FORCED) || cupti->count_dropped(NULL, 0, &dropped);
+    bool failed = (may_flush && cupti->flush(FLUSH_FORCED)) || cupti->count_dropped(NULL, 0, &dropped);
     pthread_mutex_lock(&lock);
     progress.dropped += dropped, progress.uncounted += failed;
     pthread_mutex_unlock(&lock);
@@ -159,7 +181,7 @@ void stop_records(void) {
 struct progress progress_of_records(void) {
     pthread_mutex_lock(&lock);
     struct progress now = progress;
-    now.horizon_ns = monotonic_ns();
+    now.horizon_ns = stopped_ns < INT64_MAX ? stopped_ns : monotonic_ns();
     for (size_t n = 0; n < COUNT(loans); n++)
         if (loans[n].buffer && loans[n].since_ns < now.horizon_ns) now.horizon_ns = loans[n].since_ns;
     pthread_mutex_unlock(&lock);

@@ -1,8 +1,9 @@
 /* Tells us when the job is about to use CUPTI itself.
  *
- * CUPTI has one set of buffer callbacks, and lets a second client replace them without a word. That client
+ * The first API has one set of buffer callbacks, and lets a second client replace them without a word. That client
  * would be handed our buffers and lose its own records in them, and our flush at exit would call into it
- * after its destructors have run. So the calls that a client begins with are led through us.
+ * after its destructors have run. The second API serves several clients, but fails the calls of one that uses the first,
+ * as torch.profiler does. CUPTI announces neither, so the calls that a client begins with are led through us.
  */
 #include "parts.h"
 
@@ -11,21 +12,61 @@
 #include <link.h>
 #include <unistd.h>
 
-typedef int entry(uintptr_t, uintptr_t); /* none of them has more arguments, or other than words */
+typedef int entry(uintptr_t, uintptr_t, uintptr_t, uintptr_t); /* none has more arguments, or other than words */
 
 static void (*give_way)(void);
-static entry *originals[4];
 
-#define DETOUR(n) \
-    static int detour_##n(uintptr_t first, uintptr_t second) { give_way(); return originals[n](first, second); }
-DETOUR(0) DETOUR(1) DETOUR(2) DETOUR(3)
+/* What comes before each kind of call. */
+static void takes_over(const uintptr_t *arguments) { give_way(); }
 
-static const struct { const char *name; entry *detour; } entries[COUNT(originals)] = {
-    {"cuptiActivityRegisterCallbacks", detour_0},
-    {"cuptiActivityRegisterTimestampCallback", detour_1},
-    {"cuptiActivityEnable", detour_2},
-    {"cuptiFinalize", detour_3},
-};
+static void needs_first_api(const uintptr_t *arguments) {
+    if (is_subscribed()) give_way();
+}
+
+static void subscribes(const uintptr_t *arguments) {
+    const struct subscription *wish = (const void *)arguments[3];
+    bool allows_us = wish && wish->size > offsetof(struct subscription, allows_others) && wish->allows_others;
+    if (!is_subscribed() || !allows_us) give_way();
+}
+
+static void records(const uintptr_t *arguments) {
+    if (is_subscribed()) note_subscriber(arguments[0]);
+    else give_way();
+}
+
+static void unsubscribes(const uintptr_t *arguments) { forget_subscriber(arguments[0]); }
+
+#define ENTRIES(X)                                                    \
+    X(cuptiActivityRegisterCallbacks, takes_over)                     \
+    X(cuptiActivityRegisterTimestampCallback, takes_over)             \
+    X(cuptiActivityEnable, takes_over)                                \
+    X(cuptiActivityEnableAndDump, takes_over)                         \
+    X(cuptiActivityEnableDriverApi, takes_over)                       \
+    X(cuptiActivityEnableRuntimeApi, takes_over)                      \
+    X(cuptiFinalize, takes_over)                                      \
+    X(cuptiSubscribe, needs_first_api)                                \
+    X(cuptiGetTimestamp, needs_first_api)                             \
+    X(cuptiSetThreadIdType, needs_first_api)                          \
+    X(cuptiActivityGetAttribute, needs_first_api)                     \
+    X(cuptiActivitySetAttribute, needs_first_api)                     \
+    X(cuptiActivityEnableLatencyTimestamps, needs_first_api)          \
+    X(cuptiActivityEnableCudaEventDeviceTimestamps, needs_first_api)  \
+    X(cuptiSubscribe_v2, subscribes)                                  \
+    X(cuptiActivityRegisterCallbacks_v2, records)                     \
+    X(cuptiActivityEnable_v2, records)                                \
+    X(cuptiActivityEnableAndDump_v2, records)                         \
+    X(cuptiUnsubscribe, unsubscribes)
+
+#define DETOUR(name, before)                                                       \
+    static entry *original_##name;                                                 \
+    static int detour_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d) { \
+        before((uintptr_t[]){a, b, c, d});                                         \
+        return original_##name(a, b, c, d);                                        \
+    }
+ENTRIES(DETOUR)
+
+#define ROW(name, before) {#name, detour_##name, &original_##name},
+static const struct { const char *name; entry *detour, **original; } entries[] = {ENTRIES(ROW)};
 
 /* Through /proc/self/mem, which needs no change to a page's protection and cannot fault. */
 static bool overwrite(int memory, const void *address, uintptr_t value) {
@@ -56,7 +97,7 @@ static bool redirect_table(int memory, const struct dl_phdr_info *object, int ta
         entry **slot = (void *)(base + relocations[n].r_offset);
         if (!ELF64_R_SYM(relocations[n].r_info) || (uintptr_t)slot % sizeof *slot) continue;
         for (size_t e = 0; e < COUNT(entries); e++)
-            if (originals[e] && *slot == originals[e] && !overwrite(memory, slot, (uintptr_t)entries[e].detour))
+            if (*slot && *slot == *entries[e].original && !overwrite(memory, slot, (uintptr_t)entries[e].detour))
                 return false;
     }
     return true;
@@ -74,8 +115,8 @@ bool call_before_other_clients(void *library, void (*callback)(void)) {
     bool done = true;
     give_way = callback;
     for (size_t e = 0; done && e < COUNT(entries); e++)
-        if ((originals[e] = dlsym(library, entries[e].name)))
-            done = redirect_symbol(memory, originals[e], entries[e].detour);
+        if ((*entries[e].original = dlsym(library, entries[e].name)))
+            done = redirect_symbol(memory, *entries[e].original, entries[e].detour);
     done = done && !dl_iterate_phdr(redirect_imports, &memory);
     close(memory);
     dlerror();
