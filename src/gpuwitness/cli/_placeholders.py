@@ -9,12 +9,9 @@ from typing import Any
 import click
 
 from gpuwitness.files import output_path
+from gpuwitness.sources.ranks import RANK_VARIABLES
 
-_VARIABLES = {
-    # One launcher may run inside another, so the innermost comes first.
-    "rank": ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"),
-    "job": ("SLURM_JOB_ID",),
-}
+_VARIABLES = {"rank": RANK_VARIABLES, "job": ("SLURM_JOB_ID",)}
 
 
 def expand(template: str) -> str:
