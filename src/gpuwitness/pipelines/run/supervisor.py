@@ -54,7 +54,7 @@ def supervise(request: Request) -> Outcome:
         environment = request.environment
         if request.kernels:
             job_uid = request.user.pw_uid if request.user else os.geteuid()
-            source, environment = injection.plan(environment, job_uid)
+            source, environment = injection.plan(environment, job_uid, request.attaches)
             sources.append(source)
         observer = stack.enter_context(Observer(sources, request.timeouts))
         process = stack.enter_context(JobProcess())
