@@ -182,7 +182,10 @@ def test_messages_of_the_kernels_library(tmp_path):
     bodies = {
         Kind.DEVICES: bytes(16),
         Kind.WORK: struct.pack("=Q", 3) + row * 3 + b"_Z3addPfS_\0",
-        Kind.PROGRESS: struct.pack("=q3Q", t_ns, 0, 0, 0),
+        Kind.CALLS: struct.pack("=2q", t_ns - 1000, 5),
+        Kind.MARKS: struct.pack("=Q2q2I2q2I", 2, t_ns - 2000, 1, 100, 1, t_ns, 1, 100, 0) + b"step\0",
+        Kind.RANK: struct.pack("=q", 3),
+        Kind.PROGRESS: struct.pack("=q4Q", t_ns, 0, 0, 0, 0),
         Kind.ENDING: b"\0",
     }
     gpu = report_of(linux_stream()).gpus[0].uuid
