@@ -1,64 +1,119 @@
-"""What `run --kernels` adds to a launch: a loop of empty kernels, with it and without. Needs a GPU.
+"""What `run --kernels` adds to a launch, and to each kernel of a CUDA graph. Needs a GPU.
 
 The ways take turns, since a launch varies by more from one process to the next than what is measured.
-The peer is CUPTI alone, with its records thrown away. Building that needs the CUDA toolkit.
+One way is our library built without launch times. The peer is CUPTI alone, with its records thrown away.
+Building that needs the CUDA toolkit.
 """
 
-import os
+import json
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from ctypes import byref, c_uint64, c_void_p
+from functools import partial
 from pathlib import Path
 
-LAUNCHES, ROUNDS, RUNS, T_975 = 10_000, 5, 12, 2.201
+from gpuwitness.doctor.selftest.cuda import Spinner
+from gpuwitness.sources.kernels import build
+
+WARM_UP, LAUNCHES, ROUNDS = 2000, 10_000, 5
+NODES, REPLAYS, NODE_NS = 200, 100, 2000
+KERNELS = 1 + WARM_UP + LAUNCHES * ROUNDS + NODES * (1 + REPLAYS)
+RUNS, T_975 = 12, 2.201
 """Student's t for 11 degrees of freedom."""
+PLAIN, OURS, UNTIMED = "run", "run --kernels", "without launch times"
+
+
+class GraphSpinner(Spinner):
+    def capture(self):
+        self._stream, graph, self._graph = c_void_p(), c_void_p(), c_void_p()
+        self._wanted.value = NODE_NS
+        self._call("cuStreamCreate", byref(self._stream), 0)
+        self._call("cuStreamBeginCapture_v2", self._stream, 0)
+        for _ in range(NODES):
+            self._call(
+                "cuLaunchKernel", self._kernel, 1, 1, 1, 1, 1, 1, 0, self._stream, self._arguments, None
+            )
+        self._call("cuStreamEndCapture", self._stream, byref(graph))
+        self._call("cuGraphInstantiateWithFlags", byref(self._graph), graph, c_uint64(0))
+
+    def replay(self, times):
+        for _ in range(times):
+            self._call("cuGraphLaunch", self._graph, self._stream)
+        self._call("cuCtxSynchronize")
 
 
 def job():
-    from gpuwitness.doctor.selftest.cuda import Spinner
-
-    spinner = Spinner()
-    spinner.spin(0, 2000)
+    spinner = GraphSpinner()
+    spinner.spin(0, WARM_UP)
     start_ns = time.monotonic_ns()
     for _ in range(ROUNDS):
         spinner.spin(0, LAUNCHES)
     print((time.monotonic_ns() - start_ns) / LAUNCHES / ROUNDS / 1000)
+    spinner.capture()
+    spinner.replay(1)
+    start_ns = time.monotonic_ns()
+    spinner.replay(REPLAYS)
+    print((time.monotonic_ns() - start_ns) / NODES / REPLAYS / 1000)
 
 
-def measure(*options, **environment):
-    line = ["gpuwitness", "run", "--no-fail", *options, "--", sys.executable, __file__, "job"]
-    done = subprocess.run(line, capture_output=True, text=True, check=True, env=os.environ | environment)
-    if options and f"{LAUNCHES * ROUNDS + 2001:,} kernels" not in done.stderr:
+def measure(report, *options, library=None):
+    """The microseconds of a launch, and of a graph's kernel."""
+    under = ["env", f"CUDA_INJECTION64_PATH={library}"] if library else []
+    line = ["gpuwitness", "run", "--no-fail", "--json", report, *options]
+    line += ["--", *under, sys.executable, __file__, "job"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    rows = [row for gpu in json.loads(report.read_text())["gpus"] for row in gpu["processes"]]
+    if options and sum(row["kernel_count"] or 0 for row in rows) != KERNELS:
         sys.exit(f"not every kernel was recorded:\n{done.stderr}")
-    return float(done.stdout)
+    return tuple(map(float, done.stdout.split()))
+
+
+def build_untimed(folder):
+    native = build.LIBRARY.with_name("native")
+    (folder / "calls.c").write_text(
+        '#include "parts.h"\nvoid trace_launch_calls(const struct cupti *c, bool on) {}\n'
+    )
+    sources = [folder / "calls.c", *(path for path in native.glob("*.c") if path.name != "calls.c")]
+    library = folder / "untimed.so"
+    subprocess.run(["cc", *build.FLAGS.split(), f"-I{native}", *sources, "-o", library, "-ldl"], check=True)
+    return library
 
 
 def build_peer(folder):
-    toolkit, library = Path(shutil.which("nvcc")).resolve().parent.parent, Path(folder, "bare.so")
+    toolkit, library = Path(shutil.which("nvcc")).resolve().parent.parent, folder / "bare.so"
     headers, libraries = (next(toolkit.rglob(name)).parent for name in ("cupti.h", "libcupti.so"))
     flags = [f"-I{headers}", f"-I{toolkit}/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lcupti"]
     source = Path(__file__).with_name("bare_cupti.c")
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library, *flags], check=True)
-    return str(library)
+    return library
+
+
+def added(times, baseline):
+    differences = [each - before for each, before in zip(times, baseline, strict=True)]
+    mean, margin = statistics.mean(differences), T_975 * statistics.stdev(differences) / RUNS**0.5
+    return f"{mean:+.2f} ({mean / statistics.mean(baseline):+.0%}) with a 95% margin of {margin:.2f}"
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        ways = {"run": measure, "run --kernels": lambda: measure("--kernels")}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run = partial(measure, folder / "report.json")
+        ways = {PLAIN: run, OURS: partial(run, "--kernels")}
+        ways[UNTIMED] = partial(run, "--kernels", library=build_untimed(folder))
         if shutil.which("nvcc"):
-            peer = build_peer(folder)
-            ways["CUPTI alone"] = lambda: measure(CUDA_INJECTION64_PATH=peer)
-        columns = list(zip(*([way() for way in ways.values()] for _ in range(RUNS)), strict=True))
-    for name, times in zip(ways, columns, strict=True):
-        added = [each - plain for each, plain in zip(times, columns[0], strict=True)]
-        margin = T_975 * statistics.stdev(added) / RUNS**0.5
-        print(
-            f"{name:14} {statistics.mean(times):.2f} µs a launch ({min(times):.2f} to {max(times):.2f}), "
-            f"{statistics.mean(added):+.2f} with a 95% margin of {margin:.2f}"
-        )
+            ways["CUPTI alone"] = partial(run, library=build_peer(folder))
+        runs = [{name: way() for name, way in ways.items()} for _ in range(RUNS)]
+    for figure, title in enumerate(("a launch", "a kernel of a CUDA graph")):
+        times = {name: [each[name][figure] for each in runs] for name in ways}
+        print(f"µs for {title}")
+        for name, each in times.items():
+            spread = f"{statistics.mean(each):.2f} ({min(each):.2f} to {max(each):.2f})"
+            print(f"  {name:21} {spread}, {added(each, times[PLAIN])}")
+        print(f"  launch times cost {added(times[OURS], times[UNTIMED])}")
 
 
 if __name__ == "__main__":

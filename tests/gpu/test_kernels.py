@@ -89,7 +89,9 @@ def test_graph_launches_are_counted(pytorch):
 @pytest.mark.parametrize("how", ["profile", "profile-first"])
 def test_the_jobs_own_profile_is_whole(pytorch, how):
     events = json.loads((pytorch[how][0] / "trace.json").read_text())["traceEvents"]
-    assert sum(event.get("cat") == "kernel" and "sin_kernel" in event["name"] for event in events) == 500
+    kernels = [event for event in events if event.get("cat") == "kernel" and "sin_kernel" in event["name"]]
+    calls = {event["args"].get("correlation") for event in events if event.get("cat") == "cuda_runtime"}
+    assert len(kernels) == 500 and {kernel["args"]["correlation"] for kernel in kernels} <= calls
 
 
 def test_a_pytorch_trace_beside_its_capture(folder):

@@ -1,4 +1,4 @@
-"""The records that the real library gives our source, on a synthetic CUPTI: launch times, ranges, ranks and sharing."""
+"""What the real library tells our source, on a synthetic CUPTI: launch times, ranges, ranks and sharing."""
 
 import os
 import shutil

@@ -7,9 +7,7 @@ import sys
 from pathlib import Path
 
 LIBRARY = Path(__file__).with_name("libgpuwitness_kernels.so")
-_FLAGS = (
-    "-std=gnu11 -O2 -Wall -fno-strict-aliasing -fPIC -fvisibility=hidden -shared -pthread -Wl,-z,nodelete"
-)
+FLAGS = "-std=gnu11 -O2 -Wall -fno-strict-aliasing -fPIC -fvisibility=hidden -shared -pthread -Wl,-z,nodelete"
 
 
 def build(output: Path = LIBRARY) -> str | None:
@@ -18,7 +16,7 @@ def build(output: Path = LIBRARY) -> str | None:
         return "it is for Linux only"
     sources = sorted(map(str, Path(__file__).with_name("native").glob("*.c")))
     compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    line = [*compiler, *_FLAGS.split(), "-s", "-o", str(output), *sources, "-ldl"]
+    line = [*compiler, *FLAGS.split(), "-s", "-o", str(output), *sources, "-ldl"]
     try:
         done = subprocess.run(line, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:

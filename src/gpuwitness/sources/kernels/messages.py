@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpuwitness.evidence.activity import Activities, Operation, RangeMarks
 from gpuwitness.sources.kernels.graphs import Span
+from gpuwitness.units import FOREVER
 
 _HEADER, _COUNT, _PROGRESS = struct.Struct("=II"), struct.Struct("=Q"), struct.Struct("=q4Q")
 _LONGEST_BYTES = 32 << 20
@@ -119,7 +120,9 @@ def devices(body: bytes) -> list[str]:
 def progress(body: bytes) -> Progress:
     if len(body) != _PROGRESS.size:
         raise ValueError("a message has the wrong length")
-    return Progress(*_PROGRESS.unpack(body))
+    if not 0 <= (found := Progress(*_PROGRESS.unpack(body))).horizon_ns < FOREVER:
+        raise ValueError("a message has an impossible time")
+    return found
 
 
 def work(body: bytes) -> Iterator[Work]:

@@ -157,11 +157,12 @@ static void take_back(void *context, uint32_t stream, uint8_t *buffer, size_t si
 
 int start_records(const struct cupti *functions) {
     cupti = functions;
+    clock_offset_ns(); /* for the first loan, which may come at once */
     int result = cupti->register_callbacks(lend, take_back);
     size_t enabled = 0;
     while (!result && enabled < COUNT(kinds) && !(result = cupti->enable(kinds[enabled]))) enabled++;
     while (result && enabled) cupti->disable(kinds[--enabled]);
-    if (!result) clock_offset_ns(), trace_launch_calls(cupti, true);
+    if (!result) trace_launch_calls(cupti, true);
     return result;
 }
 
