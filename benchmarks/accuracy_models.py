@@ -108,12 +108,8 @@ def main(captures):
             theirs += their_errors(readings, truths)
     error, low, high = np.array(ours).T
     missed = np.maximum(low, -high).clip(0)
-    print(
-        f"gpuwitness: mean error {abs(error).mean():.2f} points, worst {abs(error).max():.1f}, bias {error.mean():+.2f}"
-    )
-    print(
-        f"The bounds held in {(missed == 0).sum()} of {len(missed)} readings, and missed by {missed.max():.1f} at most."
-    )
+    print(f"gpuwitness: mean error {abs(error).mean():.2f} points, worst {abs(error).max():.1f}")
+    print(f"The bounds held in {(missed == 0).sum()} of {len(missed)} readings.")
     if theirs:
         print(f"nvitop: mean error {np.abs(theirs).mean():.2f} points, worst {np.abs(theirs).max():.1f}")
 

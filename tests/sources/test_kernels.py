@@ -86,7 +86,7 @@ def test_a_graph_launch_spans_its_kernels_and_adds_no_work(start, tmp_path):
     assert (graph["name"], graph["count"], run.counts, len(activity["kernels"])) == ("graph 7", 2, [4003], 1)
     assert graph["duration_ns"] == pytest.approx(100 * MS, rel=0.01)
     assert run.gpu["job"]["busy_ns"] == pytest.approx(100 * MS, rel=0.01)
-    assert "graph of those kernels" in run.text and run.notes == set()
+    assert "made of those kernels" in run.text and run.notes == set()
     lines = live.gpuwitness(tmp_path, "timeline", tmp_path / "run.gpuw", "--format=jsonl", "-o-").stdout
     spans = [event for event in map(json.loads, lines.splitlines()) if event["kind"] in ("graph", "copy")]
     assert [event["name"] for event in spans] == ["graph 7"] * 2
@@ -102,7 +102,7 @@ def test_what_came_before_exit_without_handlers_is_kept_and_the_rest_unknown(sta
     run = start(job("init launch pause vanish")).finish()
     assert (run.counts, run.gpu["lost_records"]) == ([1], None)
     assert "left by _exit" in run.text
-    assert run.gpu["job"]["busy_low_ns"] == 20 * MS < 400 * MS < run.gpu["job"]["busy_high_ns"]
+    assert 20 * MS <= run.gpu["job"]["busy_low_ns"] < run.gpu["job"]["busy_high_ns"]
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,14 @@ def test_what_was_not_recorded_is_not_idle(record):
     assert (report.gpus[0].job.time.idle_ns, report.gpus[0].job.time.unknown_ns) == (0, 600 * MS)
 
 
+def test_a_job_that_is_killed_keeps_tight_bounds_and_its_gaps():
+    loss = ActivityLoss(JOB, None, from_ns=ns(2700))
+    _, row = job_of(ALONE, [kernel(300, 400, 299), kernel(1000, 2700, 999)], loss)
+    assert 1800 * MS <= row.busy_low_ns <= row.busy_ns <= row.busy_high_ns <= 1901 * MS
+    assert row.busy_ns == pytest.approx(1900 * MS, rel=0.01)
+    assert in_ms(row.activity.idle_gaps, row) == [(400, 1000)]
+
+
 def test_processes_of_the_job_that_take_turns_do_not_delay_it():
     recording = synthetic.recording(STAYS, [HOLDERS[0], (OTHER, "compute", 150, 2850)], job=(JOB, OTHER))
     work = {JOB: [kernel(300, 2500, 299)], OTHER: [kernel(1000.14, 2002, 999)]}

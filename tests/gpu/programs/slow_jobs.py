@@ -1,4 +1,4 @@
-"""Jobs that know why they are slow: slow_jobs.py stalls|requests|energy LOG. The log is JSON, with Unix times."""
+"""Jobs that know why they are slow: slow_jobs.py stalls|requests|energy LOG. The log is JSON."""
 
 import gc
 import json

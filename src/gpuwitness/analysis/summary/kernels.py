@@ -10,7 +10,7 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.kernels.preemption import Cost, Preemptions
 from gpuwitness.analysis.measure.kernels.totals import KernelTotals, Sum, Tally
 from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
-from gpuwitness.analysis.measure.process_table import Owner
+from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
 from gpuwitness.analysis.measure.totals import Use
 from gpuwitness.analysis.summary.holders import Holders
 from gpuwitness.analysis.summary.launches import add_medians
@@ -20,6 +20,7 @@ from gpuwitness.intervals import Interval
 from gpuwitness.report import ProcessReport, Reason
 from gpuwitness.report.activity import ActivityReport, Copied, CopyDirection, KernelReport
 from gpuwitness.report.notes import note
+from gpuwitness.units import FOREVER
 
 _DIRECTIONS = cast(dict[Operation, CopyDirection], {**DIRECTIONS, Operation.COPY: "unknown"})
 _Costs = dict[tuple[Operation, str], tuple[int, Cost]]
@@ -41,11 +42,12 @@ def with_activity(row: ProcessReport, ids: Resolver, owner: Owner, shows_preempt
     least_ns, likely_ns, most_ns = _switching(holders.own(busy.returns), costs).capped(own_ns)
     waiting = Waiting(work, holders, is_traced=shows_preemptions and own_ns > 0)
     activity = _activity(work, costs, holders, waiting, shows_preemptions)
-    waiting.add_to(activity, busy_ns - likely_ns, has_losses=bool(_losses(ids, owner)))
-    off = _while_paused(ids, owner)
+    complete_until_ns = _complete_until_ns(ids, owner)
+    waiting.add_to(activity, busy_ns - likely_ns, complete_until_ns)
+    off = _while_paused(ids, owner) + _after_the_records(ids, owner, complete_until_ns, work.last_ns)
     low_ns, high_ns = low_ns - most_ns + round(off.low_ns), busy_ns - least_ns + round(off.high_ns)
     busy_ns += round(off.busy_ns) - likely_ns
-    if _losses(ids, owner):
+    if complete_until_ns == -FOREVER:
         high_ns = max(high_ns, _most_ns(row, ids, busy.transfers_ns))
         if ids.coverage("samples"):  # the estimate does not depend on the missing records
             busy_ns = min(max(busy_ns, row.busy_ns or 0), high_ns)
@@ -60,7 +62,7 @@ def with_activity(row: ProcessReport, ids: Resolver, owner: Owner, shows_preempt
         kernel_count=kernels.count,
         kernel_ns=kernels.duration_ns,
         activity=activity,
-        **waiting.waited(is_complete=not (_losses(ids, owner) or off.high_ns))._asdict(),
+        **waiting.waited(is_complete=complete_until_ns == FOREVER and not off.high_ns)._asdict(),
     )
 
 
@@ -82,7 +84,7 @@ def notes(analysis: Analysis) -> Iterator[Reason]:
             who = "the job" if refusal.pid is None else f"pid {refusal.pid}"
             yield note("kernels_unavailable", who=who, cause=refusal.cause, remedy=refusal.remedy)
     if profiled and refusals:  # only --kernels is ever refused, so it was given
-        remedy = "For the whole run, turn the job's own profiler off: CUPTI serves one client at a time."
+        remedy = "For the whole run, turn the job's own profiler off: this one cannot share CUPTI."
         yield note("partly_profiled", profiler="a profiler", remedy=remedy)
     elif profiled:
         remedy = "For the whole run, use gpuwitness run --kernels."
@@ -120,8 +122,32 @@ def _while_paused(ids: Resolver, owner: Owner) -> Use:
     return sum((use for holder, use in uses if ids.as_listed(holder) == owner), Use())
 
 
-def _losses(ids: Resolver, owner: Owner) -> list[ActivityLoss]:
-    return [loss for loss in ids.analysis.kernels.losses if _is_of(loss, owner)]
+def _complete_until_ns(ids: Resolver, owner: Owner) -> int:
+    """No record is missing before then. Only a job's use is kept over time, to stand in for the rest."""
+    since = [loss.from_ns for loss in ids.analysis.kernels.losses if _is_of(loss, owner)]
+    has_estimate = ids.device.use_over_time and ids.coverage("samples") and ids.coverage("trace")
+    return min(
+        (-FOREVER if ns is None or (ns < FOREVER and not has_estimate) else ns for ns in since),
+        default=FOREVER,
+    )
+
+
+def _after_the_records(ids: Resolver, owner: Owner, complete_until_ns: int, last_ns: int) -> Use:
+    """The estimate also stands in for the end of a process that was killed before it had sent everything."""
+    over_time, period = ids.device.use_over_time, ids.analysis.totals
+    if not over_time or abs(complete_until_ns) == FOREVER:
+        return Use()
+    holders = [holder for holder in ids.owners if ids.as_listed(holder) == owner]
+    if holders == [owner] and owner.driver_pid is None:  # the trace knows it by a pid that we cannot match
+        holders = ids.owners
+
+    def since(t_ns: int, whose: list[Owner]) -> Use:
+        rest = Interval(max(t_ns, period.from_ns), period.to_ns)
+        return sum((over_time.within(holder, rest) for holder in whose), Use())
+
+    use = since(max(complete_until_ns, last_ns), [each for each in holders if ids.as_listed(each) == owner])
+    use.high_ns = since(complete_until_ns, [*holders, UNSEEN]).high_ns
+    return use
 
 
 def _is_of(loss: ActivityLoss, owner: Owner) -> bool:

@@ -53,10 +53,11 @@ class Waiting:
         key, waits = (is_span, self._work.name_numbers[name]), self._work.gaps.waits
         return self._holders.others({holder: each.by_launch[key] for holder, each in waits.items()}).total()
 
-    def add_to(self, activity: ActivityReport, working_ns: int, has_losses: bool) -> None:
+    def add_to(self, activity: ActivityReport, working_ns: int, complete_until_ns: int) -> None:
         """Where records were lost, what looks like a gap may have had work in it."""
         work, idle, unix_ns = self._work, self._work.gaps.idle, self._unix_ns
-        activity.time = time = self._time(working_ns, has_losses)
+        has_losses = complete_until_ns < work.first_ns
+        activity.time = time = self._time(working_ns, max(work.last_ns - complete_until_ns, 0))
         activity.has_launch_times = work.has_launch_times
         if self._is_traced:
             activity.delayed_by = self._holders.listed(self._before_start + self._preempted)
@@ -66,7 +67,9 @@ class Waiting:
         if not has_losses:
             activity.idle_ns = time.idle_ns if time.idle_ns or not time.unknown_ns else None
             activity.idle_gaps = [
-                IdleGap(unix_ns(g.start_ns), unix_ns(g.end_ns), g.name or None) for g in idle.longest
+                IdleGap(unix_ns(g.start_ns), unix_ns(g.end_ns), g.name or None)
+                for g in idle.longest
+                if g.end_ns <= complete_until_ns
             ]
             activity.short_gaps_ns, activity.long_gaps_ns = idle.short_ns, idle.long_ns
             activity.long_gap_count = idle.long_count
@@ -83,7 +86,7 @@ class Waiting:
         )
         activity.ranges = sorted(ranges, key=lambda each: -(each.gpu_ns or 0) - (each.idle_ns or 0))
 
-    def _time(self, working_ns: int, has_losses: bool) -> JobTime:
+    def _time(self, working_ns: int, incomplete_ns: int) -> JobTime:
         work, gaps, costs = self._work, self._work.gaps, self._holders.ids.device.costs or UNKNOWN_COSTS
         total_ns, in_flight_ns = work.last_ns - work.first_ns, work.busy.in_flight_ns
         waiting_ns = switching_ns = 0
@@ -95,9 +98,7 @@ class Waiting:
             switching_ns += in_flight_ns - working_ns - self._preempted.total()
         else:
             working_ns, unknown_ns = in_flight_ns, unknown_ns + gaps.waiting_ns
-        return JobTime.of(
-            total_ns, working_ns, waiting_ns, switching_ns, total_ns if has_losses else unknown_ns
-        )
+        return JobTime.of(total_ns, working_ns, waiting_ns, switching_ns, unknown_ns + incomplete_ns)
 
     def _delays(self, kind: Literal["wait", "preemption"], longest: Mapping[Owner, Longest]) -> list[Delay]:
         others = (holder for holder in longest if not self._holders.is_own(holder))
