@@ -38,6 +38,8 @@ class SourceSpec(msgspec.Struct, frozen=True):
     """Killing it could harm its driver, so it is left to notice that its pipes have closed."""
     descriptors: tuple[int, ...] = ()
     """Open files that the child keeps, under the same numbers."""
+    stop_ns: int = 0
+    """How long its final poll may take, if that is longer than the observer would wait."""
 
 
 class Runner:

@@ -102,11 +102,12 @@ class Observer:
         self._timeouts = self._timeouts._replace(restart_ns=None)
         for child in self._children:
             child.ask_to_stop()
-        deadline_ns = self._clock.now_ns() + self._timeouts.stop_ns
+        stop_ns = max([self._timeouts.stop_ns, *(child.spec.stop_ns for child in self._children)])
+        deadline_ns = self._clock.now_ns() + stop_ns
         while self._children and self._clock.now_ns() < deadline_ns:
             self.pump()
         for child in list(self._children):
-            self._fail(child, f"did not answer within {format_duration(self._timeouts.stop_ns)}")
+            self._fail(child, f"did not answer within {format_duration(stop_ns)}")
         self.emit(read_clocks(self._clock), last=True)
 
     def _each_second(self, now_ns: int) -> None:
