@@ -156,7 +156,9 @@ class Analysis:
                 if isinstance(of_packets := self.devices.get(record.gpu), PacketDevice):
                     of_packets.add_time(record)
             case HostClock():
-                if jump := self.wall_clock.add(record):
+                # Packets and counters are not timed by the date, which WSL2 may set twice a minute.
+                is_metered = {type(device) for device in self.devices.values()} == {PacketDevice}
+                if jump := self.wall_clock.add(record, minds_date=not is_metered):
                     self.coverage_log.gaps.append(jump)
             case Gap():
                 self.coverage_log.gaps.append(record)

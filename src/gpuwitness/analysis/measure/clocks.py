@@ -46,14 +46,14 @@ class WallClock:
         """By the latest reading, so that every time in one report is on the same footing."""
         return t_ns + (self._last.wall_ns - self._last.t_ns if self._last else 0)
 
-    def add(self, clock: HostClock) -> Gap | None:
+    def add(self, clock: HostClock, minds_date: bool = True) -> Gap | None:
         previous, self._last = self._last, clock
         if previous is None:
             return None
         elapsed_ns = clock.t_ns - previous.t_ns
         if (asleep_ns := clock.boot_ns - previous.boot_ns - elapsed_ns) > _HOST_JUMP_NS:
             detail = f"the machine was suspended for {format_duration(asleep_ns)}"
-        elif (step_ns := abs(clock.wall_ns - previous.wall_ns - elapsed_ns)) > _HOST_JUMP_NS:
+        elif minds_date and (step_ns := abs(clock.wall_ns - previous.wall_ns - elapsed_ns)) > _HOST_JUMP_NS:
             detail = f"the date was set by {format_duration(step_ns)}"
         else:
             return None
