@@ -90,6 +90,8 @@ class RunningTime(Record, tag="running_time", frozen=True):
     busy_ns: dict[int, Time]
     cut_short: tuple[int, ...] = ()
     """Clients that may have run for longer than that."""
+    summed_ns: dict[int, Time] = {}
+    """For a client that used several engines, their sum. `busy_ns` is that of the busiest."""
 
 
 class DisplayList(Record, tag="display_list", frozen=True):
