@@ -197,3 +197,13 @@ def test_each_adapter_is_asked_for_statistics_and_closed():
     answers = list(probes.adapters(devices))
     assert answers == ["14 engines and 2 timeout resets", "refused (Operation not permitted)"]
     assert devices.closed == [7, 8]
+
+
+@pytest.mark.parametrize(
+    ("usual", "other", "status"), [(None, 0, "ok"), (None, 1, "limited"), (0, 0, "ok"), (1, 0, "unknown")]
+)
+def test_the_profilers_setting_has_two_places(machine, usual, other, status):
+    for key, value in ((fixes.PROFILER_KEY, usual), (fixes.OTHER_PROFILER_KEY, other)):
+        answer = NO_SUCH_KEY if value is None else f" RmProfilingAdminOnly REG_DWORD 0x{value}"
+        machine.programs[query(key)] = answer
+    assert machine.finding("profiler").status == status

@@ -5,6 +5,7 @@ from gpuwitness.doctor.findings import Fix
 DEBUGGER_KEY = r"HKLM\SOFTWARE\NVIDIA Corporation\GPUDebugger"
 GRAPHICS_KEY = r"HKLM\SYSTEM\CurrentControlSet\Control\GraphicsDrivers"
 PROFILER_KEY = r"HKLM\SYSTEM\CurrentControlSet\Services\nvlddmkm\Global\NVTweak"
+OTHER_PROFILER_KEY = r"HKLM\SYSTEM\CurrentControlSet\Services\nvlddmkm\Parameters\Global\NVTweak"
 WSL_CONF, WSLCONFIG = "/etc/wsl.conf", r"%USERPROFILE%\.wslconfig"
 
 _RESTART = "wsl --shutdown"

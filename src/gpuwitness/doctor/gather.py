@@ -92,6 +92,7 @@ def _windows(read: Reader) -> dict[str, Probe]:
 
 def _wsl(read: Reader) -> dict[str, Probe]:
     keys = {"graphics": fixes.GRAPHICS_KEY, "debugger": fixes.DEBUGGER_KEY, "profiler": fixes.PROFILER_KEY}
+    keys["other_profiler"] = fixes.OTHER_PROFILER_KEY
     powershell = read.program("powershell.exe", "-NoProfile", "-NonInteractive", "-Command", _PRINT_WSLCONFIG)
     return {
         **_windows(read),

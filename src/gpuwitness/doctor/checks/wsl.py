@@ -135,12 +135,18 @@ def _registry(readings: Readings) -> Iterator[Finding]:
             yield finding(check, "unknown", "Windows' registry could not be read.")
         return
     values = _REGISTRY_DEFAULTS | formats.dwords(readings["registry_graphics"].text)
+    values |= (elsewhere := formats.dwords(readings["registry_other_profiler"].text))
     for check, name in _REGISTRY_VALUE_OF_CHECK.items():
         if (reading := readings[f"registry_{check}"]).outcome in ("ok", "failed"):
             values |= formats.dwords(reading.text)
         else:
             del values[name]
             yield finding(check, "unknown", f"Windows' registry could not be read: {reading.error}.")
+    name = _REGISTRY_VALUE_OF_CHECK["profiler"]
+    if name in values and name in elsewhere and values[name] != elsewhere[name]:
+        del values[name]
+        message = "Two registry keys disagree on who may read the performance counters."
+        yield finding("profiler", "unknown", message, fixes.ALLOW_COUNTERS_ON_WINDOWS)
     yield from windows.registry(values)
 
 
