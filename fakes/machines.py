@@ -126,6 +126,7 @@ def wsl():
             query(fixes.GRAPHICS_KEY): "\r\nHKEY\r\n    HwSchMode    REG_DWORD    0x2\r\n",
             query(fixes.DEBUGGER_KEY): "\r\nHKEY\r\n    EnableInterface    REG_DWORD    0x1\r\n",
             query(fixes.PROFILER_KEY): "\r\nHKEY\r\n    RmProfilingAdminOnly    REG_DWORD    0x0\r\n",
+            query(fixes.OTHER_PROFILER_KEY): (1, "", "ERROR: no such key"),
             "powershell.exe": "",
             "nsys -z": "/home/ada/nsys config.ini\n",
         },
