@@ -66,6 +66,8 @@ namespace GpuWitness
                 string[] lines = File.ReadAllText(At("spool")).Split('\n');
                 for (; done < lines.Length - 1; done++) Deliver(lines[done], long.Parse(lines[done].Split(' ')[0]));
             }
+            // "There may be a several-second delay before the function returns."
+            if (File.Exists(At("lingers"))) Thread.Sleep(int.Parse(File.ReadAllText(At("lingers"))));
             return 0;
         }
 

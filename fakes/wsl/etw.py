@@ -12,7 +12,7 @@ SMI = f"0, {UUID}, 00000000:0A:00.0, 591.86, NVIDIA GeForce RTX 3060\n"
 LUID, OTHER_LUID = 0xDABC, 0x1_0000_B750
 ADAPTERS = {LUID: 0xFFFF_A000, OTHER_LUID: 0xFFFF_B000}
 OUR_VM, VMWP = 0xFFFF_C000, 27016
-NODES = {"3D": (0, 1), "VideoDecode": (3, 2), "Copy": (5, 6)}
+NODES = {"3D": (0, 1), "VideoDecode": (3, 2), "Copy": (5, 6), "Video Codec": (7, 9), "Cuda": (9, 0)}
 """Ordinal and engine type."""
 
 

@@ -8,15 +8,16 @@ import sys
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from fakes.wsl import etw
-from gpuwitness.sources.source import SourceSpec
 from gpuwitness.sources.system import Files
-from gpuwitness.sources.wsl import DEVICE
+from gpuwitness.sources.wsl import DEVICE, plan
 from gpuwitness.sources.wsl import distro as distro_source
 from gpuwitness.sources.wsl.distro import DistroSource
 from gpuwitness.sources.wsl.host import HostSource
 from gpuwitness.sources.wsl.interop import Interop
-from gpuwitness.units import FOREVER
+from gpuwitness.units import FOREVER, MS
 
 
 def lines(raws):
@@ -45,8 +46,9 @@ class World(Interop):
 
     def specs(self):
         return [
-            SourceSpec(name, f"{__name__}:{name}", {"folder": str(self.folder)})
-            for name in ("windows", "distro")
+            replace(spec, factory=f"{__name__}:{spec.name}", arguments={"folder": str(self.folder)})
+            for spec in plan(20 * MS)
+            if spec.name != "docker"
         ]
 
     def source(self, name):

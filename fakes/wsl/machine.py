@@ -79,7 +79,15 @@ class Machine:
     dies: float = NEVER
     hangs: float = NEVER
     trace_stalls: float = NEVER
+    lag: float = 0.0
+    """How long an event takes to reach the observer."""
+    lingers: float = 0.0
+    """How long Windows takes to end the trace."""
     drift: float = 0.0
+    """Of Windows' clock against ours."""
+    date_set: tuple = (NEVER, 0.0)
+    """When the distro's date is set, as it is twice a minute beside a fast clock, and by how much."""
+    vm_name: str = "vmwp"
     step: tuple = (NEVER, 0.0)
     """When Windows' clock jumps against ours, and by how much."""
     stopped: tuple = (NEVER, NEVER)
@@ -92,7 +100,7 @@ class Machine:
     """(seconds, event)."""
 
     def __post_init__(self):
-        self.t_ns, self.is_tracing = ns(-0.1), False
+        self.t_ns, self.is_tracing, self._ended_ns = ns(-0.1), False, 0
         self._lines, self._sequence, self._counted_ns, self._queue = [], itertools.count(), 0, []
         for index, program in enumerate(self.programs):
             program.pid = program.pid or 1000 + 4 * index
@@ -132,7 +140,8 @@ class Machine:
         if self.stopped[0] < self.length:
             self.t_ns = max(self.t_ns, ns(self.stopped[1]))
         frames += [self._poll(runners, name, observer, final=True) for name in list(runners)]
-        frames.append(observer.frame(self.t_ns, [], last=True))
+        wall_ns = self.t_ns + round(self.date_set[1] * SECOND) * (self.t_ns >= ns(self.date_set[0]))
+        frames.append(observer.frame(self.t_ns, [HostClock(self.t_ns, wall_ns, self.t_ns)], last=True))
         return Decoder().feed(b"".join(encode(frame) for frame in frames if frame))
 
     def _poll(self, runners, name, observer, final=False):
@@ -229,8 +238,9 @@ class Machine:
         if command == "untrace" or self.t_ns >= ns(min(self.dies, self.hangs)):
             return
         self._say(messages.Clock)
-        due = [entry for entry in self._queue if entry[0] <= self.t_ns]
-        self._queue = [entry for entry in self._queue if entry[0] > self.t_ns]
+        until_ns = self.t_ns - round(self.lag * SECOND) * (command != "stop" and self.t_ns > ns(0))
+        due = [entry for entry in self._queue if entry[0] <= until_ns]
+        self._queue = [entry for entry in self._queue if entry[0] > until_ns]
         # Two CPUs' buffers, one after the other.
         for t_ns, raw in (
             sorted(due, key=lambda entry: (entry[0] // MS % 2, entry[0])) if self.is_tracing else ()
@@ -243,10 +253,17 @@ class Machine:
             t_ns = self.t_ns + round(self.counter_lead * SECOND)
             self._say(messages.Counters, self.counter_error, list(self._instances()), t_ns=t_ns)
         names = {p.pid: p.name for p in self.programs if p.where == "windows" and p.is_alive(self.t_ns)}
-        self._say(messages.Names, names | {VMWP: "vmwp", VMWP + 4: "vmwp"})
+        self._say(messages.Names, names | {VMWP: self.vm_name, VMWP + 4: self.vm_name})
+        if command == "stop":
+            self._ended_ns = self.t_ns + round(self.lingers * SECOND)
         self._say(messages.Tally, *self.loses[1:] if self.t_ns >= ns(self.loses[0]) else ())
 
     def receive(self, timeout_ns):
+        if self.t_ns < self._ended_ns:  # all but the tally has come
+            lines, self._lines = self._lines[:-1], self._lines[-1:]
+            self.t_ns = self.t_ns if lines else min(self._ended_ns, self.t_ns + max(0, timeout_ns))
+            if lines or self.t_ns < self._ended_ns:
+                return lines
         lines, self._lines = self._lines, []
         self.t_ns += MS // 10 if lines else max(0, timeout_ns) * (self.t_ns < ns(self.dies))
         return lines or (None if self.t_ns >= ns(self.dies) else [])

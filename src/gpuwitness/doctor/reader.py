@@ -11,17 +11,10 @@ from msgspec.structs import replace
 from gpuwitness.doctor.formats import decode
 from gpuwitness.doctor.readings import Reading
 from gpuwitness.doctor.system import System
+from gpuwitness.sources.wsl import usual_places
 from gpuwitness.units import SECOND, format_duration
 
 Probe = Callable[[], Reading]
-
-_LINUX_FOLDERS = ("/usr/lib/wsl/lib", "/usr/local/cuda/bin")
-_WINDOWS_FOLDERS = tuple(
-    f"{drive}/Windows/System32{folder}"
-    for drive in ("/mnt/?", "/?")
-    for folder in ("", "/WindowsPowerShell/v1.0")
-)
-"""Searched because they are not on the PATH under sudo, or with `appendWindowsPath=false`."""
 
 
 class Reader:
@@ -74,8 +67,8 @@ class Reader:
 
     def program(self, name: str, *arguments: str) -> Probe:
         def probe() -> Reading:
-            folders = _WINDOWS_FOLDERS if name.endswith(".exe") else _LINUX_FOLDERS
-            elsewhere = (path for folder in folders for path in self._system.glob(f"{folder}/{name}"))
+            patterns = *usual_places(name), f"/usr/local/cuda/bin/{name}"
+            elsewhere = (path for pattern in patterns for path in self._system.glob(pattern))
             if not (path := self._system.which(name) or next(elsewhere, None)):
                 return Reading("absent", error=f"{name} was not found")
             return self._run(path, *arguments)

@@ -1,6 +1,7 @@
 """Our readers against what real Windows machines printed, and against their real event schemas."""
 
 import csv
+import fnmatch
 import io
 import re
 import struct
@@ -133,6 +134,14 @@ def test_the_probe_opens_the_device_under_its_token_and_keeps_no_trace_of_it(mon
     )
     interop.Interop().probe("gpuw-0123456789")
     assert (names, comm.read_text()) == ([("/dev/dxg", "gpuw-0123456789\n")], before)
+
+
+@pytest.mark.parametrize("drive", ["/mnt/c", "/mnt/d", "/c"])
+def test_powershell_is_found_off_the_path(drive, monkeypatch):
+    path = f"{drive}/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(interop.glob, "glob", lambda pattern: fnmatch.filter([path], pattern))
+    assert interop.Interop().find("powershell.exe") == path
 
 
 def test_the_backend_is_chosen_by_the_device(monkeypatch):

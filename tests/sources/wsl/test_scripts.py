@@ -109,6 +109,11 @@ def test_a_lone_job_lacks_only_the_selftest(world):
     assert not world.sessions()
 
 
+def test_windows_may_take_seconds_to_end_the_trace(world):
+    (world.folder / "lingers").write_text("3500")
+    assert codes(run(world)) == {"selftest_needed"}
+
+
 def test_an_intruder_and_a_loss_come_through(world):
     (world.folder / "lost").touch()
     report = run(world, "intruder")
@@ -149,6 +154,13 @@ def test_a_crashed_observers_trace_is_stopped_and_a_live_ones_is_not(world):
 def test_what_powershell_complains_of_is_passed_on(world):
     world.source = lambda name: "not C#"
     assert "Add" in try_observer(world).counters.cause
+
+
+def test_constrained_language_mode_is_named(world):
+    constrained = "$ExecutionContext.SessionState.LanguageMode = 'ConstrainedLanguage'"
+    command = ["pwsh", "-NoProfile", "-Command", f"{constrained}; & '{SCRIPTS / 'start.ps1'}'"]
+    said = subprocess.run(command, input="{}", capture_output=True, text=True).stdout
+    assert said.startswith("failed: ") and "language mode" in said
 
 
 def test_the_intruder_runs_one_kernel_on_cue(world):

@@ -102,7 +102,7 @@ def test_contended(scene, hags):
 
 
 @pytest.mark.parametrize("trace_error", [0, DENIED])
-@pytest.mark.parametrize("engine", ["Copy", "VideoDecode"])
+@pytest.mark.parametrize("engine", ["Copy", "VideoDecode", "Video Codec"])
 def test_work_on_the_other_engines_is_contention(engine, trace_error):
     def judged(name):
         neighbour = Program(name, "windows", work=bursts(-0.5, 3, 0.02, 1 / 30), engine=engine)
@@ -210,9 +210,56 @@ def test_a_job_of_several_processes_shares_the_time_that_they_overlap():
     assert report.gpus[0].job.busy_ns == approx(1500 * MS, abs=MS)
 
 
-@pytest.mark.parametrize("drift", [-0.03, 0.03])
-def test_the_clocks_may_drift(drift):
-    assert Machine([job(), *desktop(browser_share=0.01)], drift=drift).report().verdict == "exclusive"
+@pytest.mark.parametrize("lag", [0, 0.7])
+@pytest.mark.parametrize("drift", [-0.08, 0.08])
+def test_a_drift_of_the_clocks_bends_no_packet(drift, lag):
+    at_the_ticks = job(work=bursts(0.595, 2.595, 0.015, 0.2))
+    report = Machine([at_the_ticks, *desktop(browser_share=0.01)], drift=drift, lag=lag).report()
+    assert (report.verdict, report.gpus[0].job.held_ns) == ("exclusive", approx(150 * MS, rel=0.01))
+
+
+def test_a_drift_during_a_pause_is_no_jump():
+    assert codes(Machine([job()], drift=-0.07, stopped=(1, 2)).report()) == {"evidence_missing"}
+
+
+@pytest.mark.parametrize("trace_error", [0, DENIED])
+def test_the_date_may_be_set(trace_error):
+    machine = Machine([job()], trace_error=trace_error, drift=-0.07, date_set=(1.5, -2.2))
+    assert machine.report(accept_sampled=True).verdict == "exclusive"
+
+
+@pytest.mark.parametrize(("hags", "verdict"), [(False, "exclusive"), (True, "contended")])
+def test_a_software_packet_is_work_only_on_a_hardware_queue(hags, verdict):
+    neighbour = Program("game", "windows", work=[(1, 2)], packet_type=7)
+    assert Machine([job(), neighbour], hags=hags).report().verdict == verdict
+
+
+def test_a_slow_end_of_the_trace_is_awaited_and_is_nobodys_time():
+    report = Machine([job(), Program("game", "windows", work=[(2.9, 3.1)])], lingers=7).report()
+    assert (report.verdict, rows(report, "other")[0].held_ns) == ("exclusive", approx(100 * MS, abs=5 * MS))
+
+
+def test_a_trace_that_never_ends_still_proves_contention():
+    programs = [job(ends=2.99), Program("game", "windows", work=[(2.95, 2.96)])]
+    assert codes(Machine(programs, lingers=60).report()) >= {"other_process", "trace_unavailable"}
+
+
+@pytest.mark.parametrize("trace_error", [0, DENIED])
+@pytest.mark.parametrize("name", ["vmmem", "vmmemWSL"])
+def test_the_vm_may_have_another_name(name, trace_error):
+    report = Machine([job()], vm_name=name, trace_error=trace_error).report(accept_sampled=True)
+    assert report.verdict == "exclusive"
+
+
+def test_counters_give_the_busiest_engine_and_the_sum_as_a_bound():
+    def figures(*engines):
+        work = bursts(0, 3, 0.003, 0.01)
+        game = [Program("game", "windows", work=work, engine=engine, pid=808) for engine in engines]
+        (row,) = rows(sampled(job(), *game), "other")
+        return row.busy_low_ns, row.busy_ns, row.busy_high_ns
+
+    assert figures("3D") == approx((900 * MS, 900 * MS, 900 * MS), rel=0.01)
+    assert figures("3D", "Cuda") == approx((900 * MS, 900 * MS, 1800 * MS), rel=0.01)
 
 
 @pytest.mark.parametrize("trace_error", [0, DENIED])

@@ -93,10 +93,10 @@ class PacketDevice(Device):
     def _add_deltas(self, reading: RunningTime) -> None:
         for client in dict.fromkeys([*reading.busy_ns, *reading.cut_short]):
             busy_ns, is_whole = reading.busy_ns.get(client, 0), client not in reading.cut_short
-            delta = CounterDelta(Owner(client), reading.start_ns, reading.end_ns, busy_ns, is_whole)
-            self._deltas.append(delta)
+            period, summed_ns = (reading.start_ns, reading.end_ns), reading.summed_ns.get(client, busy_ns)
+            self._deltas.append(CounterDelta(Owner(client), *period, busy_ns, summed_ns, is_whole))
             if busy_ns:
-                self._enter_cut(self.sampled, Owner(client), reading.start_ns, reading.end_ns)
+                self._enter_cut(self.sampled, Owner(client), *period)
 
     def _enter_cut(self, occupancy: Occupancy, owner: Owner, start_ns: int, end_ns: int) -> None:
         """A stay is found by its start, but a packet may work at any time. So each mark restarts it."""

@@ -2,9 +2,11 @@
 
 from gpuwitness.sources.source import SourceSpec
 from gpuwitness.sources.system import Files
-from gpuwitness.units import MS
+from gpuwitness.units import MS, SECOND
 
 DEVICE = "/dev/dxg"
+LAST_ANSWER_NS = 9 * SECOND
+"""Windows may take "several seconds" to end a trace. Trace.cs waits for 8."""
 
 
 def is_here(files: Files | None = None) -> bool:
@@ -15,9 +17,17 @@ def is_here(files: Files | None = None) -> bool:
         return False
 
 
+def usual_places(tool: str) -> list[str]:
+    """Patterns for its path. They are not on the PATH under sudo, or with `appendWindowsPath=false`."""
+    if not tool.endswith(".exe"):
+        return [f"/usr/lib/wsl/lib/{tool}"]
+    folders = "System32", "System32/WindowsPowerShell/v1.0"
+    return [f"{drive}/Windows/{folder}/{tool}" for drive in ("/mnt/?", "/?") for folder in folders]
+
+
 def plan(census_ns: int) -> list[SourceSpec]:
     return [
-        SourceSpec("windows", f"{__name__}.host:HostSource"),
+        SourceSpec("windows", f"{__name__}.host:HostSource", stop_ns=LAST_ANSWER_NS + SECOND),
         SourceSpec("distro", f"{__name__}.distro:DistroSource", {"period_ns": census_ns}),
         SourceSpec("docker", f"{__name__}.docker:DockerSource", {"period_ns": max(100 * MS, 5 * census_ns)}),
     ]

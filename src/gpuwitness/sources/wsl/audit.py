@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.sources.wsl.counters import Growth
-from gpuwitness.sources.wsl.names import SYSTEM_PID, VM_WORKER, Directory
+from gpuwitness.sources.wsl.names import SYSTEM_PID, VM_NAMES, Directory
 from gpuwitness.sources.wsl.objects import Route
 from gpuwitness.sources.wsl.packets import Piece
 from gpuwitness.units import MS, SECOND, format_duration
@@ -59,9 +59,9 @@ class Audit:
             yield Gap(gpu, "evidence_missing", growth.start_ns, growth.end_ns, "Windows counter")
         for pid, busy_ns in growth.busy_ns.items():
             name = self._directory.name(pid, growth.end_ns)
-            worked_ns = self._worked_ns.get((gpu, _ANY_VM if name == VM_WORKER else pid), 0)
+            worked_ns = self._worked_ns.get((gpu, _ANY_VM if name in VM_NAMES else pid), 0)
             is_absent = busy_ns > _NOISE_NS and worked_ns < growth.start_ns - _LAG_NS
-            is_short = name == VM_WORKER and not self._explains(gpu, busy_ns)
+            is_short = name in VM_NAMES and not self._explains(gpu, busy_ns)
             # The scheduler's own packets, which are left out of the trace, count for System.
             if (is_absent or is_short) and pid != SYSTEM_PID:
                 who = f"{name or 'a process'} (pid {pid})"

@@ -12,7 +12,7 @@ from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.other_engines import EngineWork, OtherEngine
 from gpuwitness.evidence.processes import Census, Holder
 from gpuwitness.evidence.stream import AnyRecord
-from gpuwitness.sources.wsl.names import VM_WORKER, Directory
+from gpuwitness.sources.wsl.names import VM_NAMES, Directory
 from gpuwitness.units import SECOND
 
 _INSTANCE = re.compile(
@@ -53,6 +53,8 @@ class Growth(NamedTuple):
     start_ns: int
     end_ns: int
     busy_ns: dict[int, int]
+    """On all engines together, which may have run at the same time."""
+    busiest_engine_ns: dict[int, int]
     cut_short: set[int]
     """A counter of theirs fell or went away, and took the time since its last reading with it."""
     is_legible: bool
@@ -77,7 +79,7 @@ class Meter:
             elif instance.luid == self._luid:
                 values[instance].append(value)
         before = values if self._read_ns is None else self._values
-        growth = Growth(t_ns if self._read_ns is None else self._read_ns, t_ns, {}, set(), is_legible, {})
+        growth = Growth(t_ns if self._read_ns is None else self._read_ns, t_ns, {}, {}, set(), is_legible, {})
         for instance in sorted(before.keys() | values.keys()):
             gained, is_whole = _gain(before.get(instance, []), values.get(instance, []))
             if engine := instance.other_engine:
@@ -85,7 +87,9 @@ class Meter:
                 growth.other_engines_ns[key] = growth.other_engines_ns.get(key, 0) + gained * _UNIT_NS
                 gained = 0
             if instance in values:
-                growth.busy_ns[instance.pid] = growth.busy_ns.get(instance.pid, 0) + gained * _UNIT_NS
+                pid, gained_ns = instance.pid, gained * _UNIT_NS
+                growth.busy_ns[pid] = growth.busy_ns.get(pid, 0) + gained_ns
+                growth.busiest_engine_ns[pid] = max(growth.busiest_engine_ns.get(pid, 0), gained_ns)
             if not is_whole:
                 growth.cut_short.add(instance.pid)
         self._values, self._read_ns = values, t_ns
@@ -122,8 +126,14 @@ class Sampler:
         if lost_someone or not growth.is_legible or growth.end_ns - growth.start_ns > _LATE_NS:
             yield Gap(self._gpu, "evidence_missing", *period, "Windows counter")
         yield Census(self._gpu, growth.end_ns, tuple(Holder(c.number, (), None) for c in clients.values()))
-        busy_ns = {clients[pid].number: ns for pid, ns in growth.busy_ns.items() if ns}
-        yield RunningTime(self._gpu, *period, busy_ns, tuple(clients[pid].number for pid in growth.cut_short))
+        busiest = growth.busiest_engine_ns
+        yield RunningTime(
+            self._gpu,
+            *period,
+            busy_ns={clients[pid].number: ns for pid, ns in busiest.items() if ns},
+            cut_short=tuple(clients[pid].number for pid in growth.cut_short),
+            summed_ns={clients[pid].number: ns for pid, ns in growth.busy_ns.items() if ns > busiest[pid]},
+        )
         for (engine, pid), ns in growth.other_engines_ns.items():
             if ns:
                 yield EngineWork(self._gpu, engine, [(clients[pid].number, *period, ns)])
@@ -143,7 +153,7 @@ class Sampler:
         for pid in growth.busy_ns:
             name = self._directory.name(pid, growth.end_ns)
             if pid not in known or name not in (known[pid].name, None):
-                client = Client(next(self._numbers), pid, name, "Windows", encloses_us=name == VM_WORKER)
+                client = Client(next(self._numbers), pid, name, "Windows", encloses_us=name in VM_NAMES)
                 self._clients[pid] = client
                 yield client
         if self._clients != known:  # they came at some time since the last reading

@@ -9,7 +9,7 @@ from gpuwitness.evidence.clients import FIRST_NUMBER, Caveat, DisplayList, Meter
 from gpuwitness.evidence.coverage import Coverage, Gap, Kind, Unavailable
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.system import Clock
-from gpuwitness.sources.wsl import adapters, refusals
+from gpuwitness.sources.wsl import LAST_ANSWER_NS, adapters, refusals
 from gpuwitness.sources.wsl.counters import Meter, Sampler
 from gpuwitness.sources.wsl.interop import Interop
 from gpuwitness.sources.wsl.link import Link, LinkError
@@ -31,8 +31,8 @@ _UNTRIED = Caveat(
 """`Coverage` says that, where there is any."""
 _WHOLE_VM = Caveat(
     "counters_cover_vm",
-    "Windows' counters cover the whole WSL VM (vmwp.exe) as one process, so they cannot rule out another "
-    "distro or container.",
+    "Windows' counters cover the whole WSL VM as one process, so they cannot rule out another distro or "
+    "container.",
     "The event trace tells them apart: gpuwitness doctor says how to get it.",
 )
 
@@ -85,7 +85,7 @@ class HostSource:
             yield from self._finish(link) if final else self._follow(link)
         except LinkError as error:
             self._failure = str(error)
-            yield from self._salvage()
+            yield from self._salvage(link)
             if final:  # otherwise the next poll ends us, and the observer says why
                 yield from self._refuse(None, refusals.observer_lost(self._failure))
 
@@ -103,16 +103,17 @@ class HostSource:
         token = self._probe() if self._tracer else ""
         yield from self._tick(link, last=True)
         if self._tracer:
-            end_ns = max(self._clock.now_ns(), self._counted_ns)
+            end_ns = max(self._ticked_ns, self._counted_ns, self._tracer.latest_ns)
             yield from self._tracer.settle(end_ns)
             if not self._tracer.has_seen(token):
                 detail = "it does not show the probe that we made at the end"
                 yield Gap(None, "trace_stalled", 0, end_ns, detail)
 
-    def _salvage(self) -> Iterator[AnyRecord]:
+    def _salvage(self, link: Link) -> Iterator[AnyRecord]:
         """The events that were held back can still prove contention."""
         if self._tracer:
-            yield from self._tracer.settle(self._ticked_ns)
+            self._take_events(link)
+            yield from self._tracer.settle(max(self._ticked_ns, self._tracer.latest_ns))
         yield Gap(None, "evidence_missing", self._ticked_ns - DELAY_NS, self._clock.now_ns(), "windows")
 
     def _describe(self, cards: list[adapters.Card]) -> Iterator[AnyRecord]:
@@ -166,10 +167,10 @@ class HostSource:
 
     def _tick(self, link: Link, last: bool = False) -> Iterator[AnyRecord]:
         before, before_ns, sent_ns = self._tally, self._ticked_ns, self._clock.now_ns()
-        tally = self._tally = link.tick(_ANSWER_NS, last)
+        tally = self._tally = link.tick(LAST_ANSWER_NS if last else _ANSWER_NS, last)
         self._ticked_ns, now_ns = sent_ns, self._clock.now_ns()
-        if link.jumped_ns > _JUMP_NS:
-            detail = f"Windows' clock moved by {format_duration(link.jumped_ns)} against ours"
+        if (jumped_ns := link.windows_clock.jumped_ns) > _JUMP_NS:
+            detail = f"Windows' clock moved by {format_duration(jumped_ns)} against ours"
             yield Gap(None, "clock_jump", before_ns - DELAY_NS, now_ns, detail)
         events, buffers = tally.events_lost - before.events_lost, tally.buffers_lost - before.buffers_lost
         if self._tracer and (events or buffers):
@@ -185,7 +186,7 @@ class HostSource:
         """Leaves only the counters in the inbox."""
         for message in link.inbox:
             if isinstance(message, Event) and self._tracer:
-                self._tracer.add(message, link.earliest_ns(message.qpc))
+                self._tracer.add(message, link.local_ns(message.qpc))
             elif isinstance(message, Names):
                 self._directory.add(link.local_ns(message.qpc), message.names)
         link.inbox = [message for message in link.inbox if isinstance(message, Counters)]

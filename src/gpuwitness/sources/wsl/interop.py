@@ -1,6 +1,7 @@
 """The thin layer between this backend and the outside: PowerShell, `/dev/dxg` and two command-line tools."""
 
 import contextlib
+import glob
 import json
 import os
 import queue
@@ -12,14 +13,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwitness.sources.wsl import DEVICE
+from gpuwitness.sources.wsl import DEVICE, usual_places
 from gpuwitness.units import SECOND
 
 SCRIPTS = Path(__file__).with_name("scripts")
 _BACKLOG = 1024
 """Reads of up to 64 KiB. Beyond that Windows has to wait, and counts what it loses."""
-_USUAL_PLACES = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0:/usr/lib/wsl/lib"
-"""Root's PATH has neither, nor has anyone's under `appendWindowsPath=false`."""
 
 
 class Program:
@@ -86,7 +85,8 @@ class Interop:
         return (SCRIPTS / f"{name}.cs").read_text()
 
     def find(self, tool: str) -> str:
-        return shutil.which(tool) or shutil.which(tool, path=_USUAL_PLACES) or tool
+        elsewhere = (path for pattern in usual_places(tool) for path in sorted(glob.glob(pattern)))
+        return shutil.which(tool) or next(elsewhere, tool)
 
     def probe(self, token: str) -> None:
         """Opens the GPU's device under a name that Windows then puts in its trace. It makes no context."""

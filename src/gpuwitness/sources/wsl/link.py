@@ -1,4 +1,4 @@
-"""The conversation with the observer on Windows, and its clock."""
+"""The conversation with the observer on Windows."""
 
 from collections import deque
 from typing import TypeVar
@@ -7,13 +7,12 @@ import msgspec
 
 from gpuwitness.sources.system import Clock
 from gpuwitness.sources.wsl import events, messages
+from gpuwitness.sources.wsl.clock import WindowsClock
 from gpuwitness.sources.wsl.interop import Interop
 from gpuwitness.sources.wsl.messages import AnyMessage, Hello, Tally
-from gpuwitness.units import FOREVER, MS, SECOND, format_duration
+from gpuwitness.units import SECOND, format_duration
 
 OBSERVER_FILES = "Layouts", "Win32", "Trace", "Readings", "Observer"
-_PROMPT_NS = 20 * MS
-"""A slower answer could hide a jump of the clock, so the next is compared with an earlier one."""
 _M = TypeVar("_M", bound=messages.Message)
 
 
@@ -26,15 +25,11 @@ class Link:
 
     def __init__(self, interop: Interop, clock: Clock) -> None:
         self.inbox: list[AnyMessage] = []
-        self.jumped_ns = 0
-        """The least by which Windows' clock has moved against ours at the last tick."""
+        self.windows_clock = WindowsClock()
         self._clock = clock
         self._program = interop.start("Observer", OBSERVER_FILES, [str(id) for id in events.IDS])
         self._lines: deque[bytes] = deque()
         self._due, self._frequency, self._complaint = 0, 1, ""
-        self._offset_ns: int | None = None
-        self._risen_ns = 0
-        self._offset_range_ns = -FOREVER, FOREVER
 
     def greet(self, timeout_ns: int) -> Hello:
         hello = self._await(Hello, timeout_ns)
@@ -42,30 +37,17 @@ class Link:
         return hello
 
     def tick(self, timeout_ns: int, last: bool = False) -> Tally:
-        """Windows reads its clock between two readings of ours. The offset moves only as far as it must."""
         sent_ns = self._clock.now_ns()
         self._program.send("stop" if last else "tick")
         theirs_ns = self._await(messages.Clock, timeout_ns).qpc * SECOND // self._frequency
-        low, high = sent_ns - theirs_ns, self._clock.now_ns() - theirs_ns
-        before = low if self._offset_ns is None else self._offset_ns
-        self._offset_ns = min(max(before, low), high)
-        self._risen_ns = max(self._offset_ns - before, 0)
-        was_low, was_high = self._offset_range_ns
-        self.jumped_ns = max(low - was_high, was_low - high, 0)
-        if self.jumped_ns or high - low < max(was_high - was_low, _PROMPT_NS):
-            self._offset_range_ns = low, high
+        self.windows_clock.add(sent_ns, theirs_ns, self._clock.now_ns())
         return self._await(Tally, sent_ns + timeout_ns - self._clock.now_ns())
 
     def stop_trace(self) -> None:
         self._program.send("untrace")
 
     def local_ns(self, qpc: int) -> int:
-        assert self._offset_ns is not None
-        return qpc * SECOND // self._frequency + self._offset_ns
-
-    def earliest_ns(self, qpc: int) -> int:
-        """For an event since the tick before. The offset of now could put it past the end of the job."""
-        return self.local_ns(qpc) - self._risen_ns
+        return self.windows_clock.local_ns(qpc * SECOND // self._frequency)
 
     def close(self) -> None:
         self._program.close()

@@ -3,8 +3,8 @@
 from collections import deque
 
 SYSTEM_PID = 4
-VM_WORKER = "vmwp.exe"
-"""The process that a virtual machine's work is counted under."""
+VM_NAMES = "vmwp.exe", "vmmem.exe", "vmmemwsl.exe"
+"""The processes that a virtual machine's work may be counted under. Only the first has been reported."""
 
 _DISPLAY = {
     "compositor": "dwm csrss winlogon logonui",

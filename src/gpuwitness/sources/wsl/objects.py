@@ -13,7 +13,7 @@ from gpuwitness.sources.wsl import events
 from gpuwitness.sources.wsl.events import Fields
 from gpuwitness.sources.wsl.names import SYSTEM_PID
 
-_OTHER_ENGINES: dict[int | None, OtherEngine] = {2: "video", 3: "video", 4: "video", 6: "copy"}
+_OTHER_ENGINES: dict[int | None, OtherEngine] = {2: "video", 3: "video", 4: "video", 6: "copy", 9: "video"}
 """By Windows' engine type. Every other type can compute."""
 _SYSTEM_OR_PAGING = 0b11
 
@@ -106,6 +106,10 @@ class Objects:
             self._luids.get(adapter, 0),  # ours are known to have been listed
             _OTHER_ENGINES.get(self._engine_types.get((adapter, context["NodeOrdinal"]))),
         )
+
+    def is_dispatched(self, handle: int) -> bool:
+        """Whether it is known to be a context without a hardware queue, whose work Windows dispatches."""
+        return handle in self._contexts and all(each["hContext"] != handle for each in self._queues.values())
 
     def contexts(self) -> Iterator[Route]:
         return map(self.route, self._contexts)

@@ -17,6 +17,8 @@ IDS = frozenset(
 )
 _NOT_WORK = {3, 4, 5}
 """Types of queue packet: flip, wait and signal."""
+_SOFTWARE = 7
+"""A type that is never dispatched. What it does on a hardware queue is unknown, so there it counts."""
 
 
 class Piece(NamedTuple):
@@ -56,6 +58,9 @@ class Packets:
         sequence = numbers["SubmitSequence" if is_queues else "ulQueueSubmitSequence"]
         # A dispatch without a sequence number is the scheduler's own, such as a request to preempt.
         if numbers["PacketType"] in _NOT_WORK if is_queues else not sequence:
+            return
+        is_software = is_queues and numbers["PacketType"] == _SOFTWARE
+        if is_software and sequence not in self._flights[handle] and self._objects.is_dispatched(handle):
             return
         if event_id in (events.QUEUED, events.DISPATCHED):
             if (earlier := self._flights[handle].get(sequence)) and earlier.is_dispatched:

@@ -80,6 +80,11 @@ class Tracer:
         return token in self._probes
 
     @property
+    def latest_ns(self) -> int:
+        """The time of the last event that is held back."""
+        return max((event.t_ns for event in self._waiting), default=0)
+
+    @property
     def has_rundown(self) -> bool:
         return self._gpus.keys() <= self._rundown
 

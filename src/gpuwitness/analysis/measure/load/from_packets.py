@@ -16,6 +16,9 @@ class CounterDelta(NamedTuple):
     start_ns: int
     end_ns: int
     busy_ns: int
+    """On its busiest engine."""
+    summed_ns: int
+    """On all its engines, which may have run at the same time."""
     is_whole: bool
 
 
@@ -44,4 +47,5 @@ def spread_delta(edges: Ints, delta: CounterDelta) -> tuple[Floats, Floats, Floa
     """Busy time and its bounds for each slot, as if the work had been even between the two readings."""
     inside = overlap(edges, delta.start_ns, delta.end_ns)
     busy = inside * delta.busy_ns / (delta.end_ns - delta.start_ns)
-    return busy, np.minimum(busy, inside), busy if delta.is_whole else np.maximum(busy, inside)
+    most = inside * min(delta.summed_ns / (delta.end_ns - delta.start_ns), 1) if delta.is_whole else inside
+    return busy, np.minimum(busy, inside), np.maximum(busy, most)

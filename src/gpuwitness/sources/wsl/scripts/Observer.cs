@@ -66,14 +66,14 @@ namespace GpuWitness
         {
             long now = Stopwatch.GetTimestamp();
             Send("clock", "");
-            if (trace != null && last) trace.Finish();
-            else if (trace != null) trace.Drain();
+            if (trace != null && !last) trace.Drain();
             bool due = last || countedAt == 0 || now - countedAt >= Stopwatch.Frequency;
             if (due)
             {
                 countedAt = now;
                 Send("counters", readings.Counters());
             }
+            if (trace != null && last) trace.Finish();  // after the counters, or they would show work that it cannot
             if (due || hasNewProcess)
             {
                 hasNewProcess = false;

@@ -54,12 +54,12 @@ namespace GpuWitness
             if (EventsLost + BuffersLost > before) ListExistingObjects();
         }
 
-        // Returns when the last event has been handed on.
+        // Returns when the last event has been handed on. Windows may take several seconds to say so.
         public void Finish()
         {
             running = false;
             Check(Control(name, Stop));
-            if (!reader.Join(10000)) throw new TimeoutException("the trace's last events did not arrive");
+            if (!reader.Join(8000)) throw new TimeoutException("the trace's last events did not arrive");
         }
 
         public void Dispose()

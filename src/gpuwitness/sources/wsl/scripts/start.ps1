@@ -7,6 +7,7 @@ try {
     Add-Type -TypeDefinition $request.source -IgnoreWarnings
     ($request.program -as [type])::Run([string[]]$request.arguments)
 } catch {
-    'failed: ' + $_.FullyQualifiedErrorId + ': ' + $_.Exception.GetBaseException().Message
+    # Constrained language mode allows no method call here.
+    'failed: ' + $_.FullyQualifiedErrorId + ': ' + $_.Exception.Message
     exit 1
 }
