@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from fakes import bundles
+
 pytestmark = pytest.mark.gpu
 
 
@@ -21,3 +23,16 @@ def test_doctor_finds_a_working_gpu(tmp_path):
     assert statuses.get("nvidia_smi", "ok") == "ok", result.stdout
     assert statuses["selftest"] == "unknown"
     assert json.loads((tmp_path / "doctor.json").read_text())["readings"]["survey"]["coverage"]
+
+
+def test_a_selftests_bundle_replays_to_the_same_outcome_and_names_nobody(tmp_path):
+    command = [sys.executable, "-m", "gpuwitness", "selftest", "--gpu", "0", "--bundle", tmp_path / "bundle.zip"]
+    environment = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
+    assert result.returncode == 0, result.stdout + result.stderr
+    (recorded,), told = bundles.load(tmp_path / "bundle.zip"), []
+    replayed = bundles.replay(recorded, lambda mark, text: told.append(f"  {mark}  {text}"))
+    assert bundles.outcome(replayed) == bundles.outcome(recorded) and recorded.calibration
+    assert told == result.stdout.splitlines()[1:-1]
+    content = bundles.unpacked(tmp_path / "bundle.zip")
+    assert [word for word in (os.uname().nodename, sys.executable, str(tmp_path)) if word in content] == []

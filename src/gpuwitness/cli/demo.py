@@ -47,7 +47,7 @@ def _live(output: Path | None) -> Report | None:
     gpu = min(traced, key=lambda gpu: len(gpu.processes))  # disturbs the fewest people
     show(click.style(f"LIVE on this machine's {printable(gpu.name or 'GPU')}.", bold=True))
     try:
-        return stage.run_loads(gpu.uuid, checks.JOB_WITH_INTRUDER, checks.INTRUDER, output).report
+        return stage.run_loads(gpu.uuid, checks.INTRUSION.job, checks.INTRUSION.neighbour, output).report
     except GpuwitnessError as error:
         show(f"That did not work: {printable(str(error))}.")
         return None

@@ -1,81 +1,94 @@
 """`gpuwitness selftest`."""
 
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from gpuwitness.cli._output import show
+from gpuwitness.cli._output import say, show
+from gpuwitness.cli._placeholders import LITERAL_OUTPUT
 from gpuwitness.errors import GpuwitnessError
+from gpuwitness.files import Output
 from gpuwitness.views.terminal import printable
 
 if TYPE_CHECKING:
-    from gpuwitness.evidence.machine import Calibration
+    from gpuwitness.analysis.measure.analysis import Analysis
+    from gpuwitness.doctor.selftest.procedure import Examination, Mark, Method
+    from gpuwitness.evidence.stream import Frame
 
 
 @click.command("selftest")
 @click.option("--gpu", "gpus", multiple=True, metavar="INDEX|UUID", help="Test this GPU, not all of them.")
-def command(gpus: tuple[str, ...]) -> int:
+@click.option(
+    "--bundle",
+    "bundle_path",
+    type=LITERAL_OUTPUT,
+    metavar="FILE",
+    help="Also save the readings and captures as a zip file, without user and host names.",
+)
+def command(gpus: tuple[str, ...], bundle_path: Path | None) -> int:
     """Check that gpuwitness sees known loads on this machine.
 
-    It takes about 15 seconds for each GPU, which nobody else should be using. The outcome is stored: some
-    verdicts need a passed self-test for the same GPU, driver and kernel. So is the measured cost of a
+    It takes about 15 seconds for each GPU, on which nobody else should be computing. The outcome is stored:
+    some verdicts need a passed self-test for the same GPU, driver and kernel. So is the measured cost of a
     context switch, which narrows the bounds on busy time.
 
     \b
     Examples:
       gpuwitness selftest
       gpuwitness selftest --gpu 1
+      gpuwitness selftest --bundle selftest.zip
     """
+    from gpuwitness.doctor.selftest import bundle, stage
+
+    output = bundle_path and click.get_current_context().with_resource(Output(bundle_path, bundle.KIND))
+    survey: list[Frame] = []
+    analysis, report = stage.survey(survey.append)
+    examined = list(_examine(analysis, gpus, sampled=report.evidence == "sampled"))
+    if output:
+        _save(output, analysis, survey, examined)
+    if not examined:
+        raise GpuwitnessError(" ".join(f"{reason.message} {reason.remedy}" for reason in report.reasons))
+    return 0 if all(each.passed for each in examined) else 1
+
+
+def _examine(analysis: "Analysis", gpus: tuple[str, ...], sampled: bool) -> Iterator["Examination"]:
     from gpuwitness.analysis.gpu_selection import select_gpus
-    from gpuwitness.doctor.selftest.stage import survey
+    from gpuwitness.doctor.selftest import procedure, trials
     from gpuwitness.evidence.machine import SelftestOutcome
     from gpuwitness.sources import wsl
     from gpuwitness.sources.runner import selftest_store
 
-    analysis, report = survey()
-    if not report.gpus or not (host := analysis.process_table.host):
-        raise GpuwitnessError(" ".join(f"{reason.message} {reason.remedy}" for reason in report.reasons))
+    if not analysis.devices or not (host := analysis.process_table.host):
+        return
+    method: Method = "switches" if not wsl.is_here() else "counters" if sampled else "packets"
     failures = 0
     for device in select_gpus(analysis.devices.values(), gpus) or analysis.devices.values():
         gpu = device.gpu
         heading = f"{gpu.name or 'GPU'} ({gpu.uuid}), driver {gpu.driver or '?'}"
         show(click.style(printable(heading), bold=True))
-        passed = _check(gpu.uuid, sampled := report.evidence == "sampled")
-        # Packets and counters have no stays to measure.
-        calibration = _calibrate(gpu.uuid) if passed and not (sampled or wsl.is_here()) else None
+        found = procedure.examine(gpu.uuid, method, trials.launch, _tell)
         setup = gpu.uuid, gpu.driver, host.kernel
-        outcome = SelftestOutcome(*setup, passed, time.time_ns(), calibration=calibration, sampled=sampled)
+        outcome = SelftestOutcome(*setup, found.passed, time.time_ns(), found.calibration, sampled)
         path = selftest_store.store(host, outcome)
-        failures += not passed
+        failures += not found.passed
+        yield found
     show(f"{'Failed' if failures else 'Passed'}. The outcome is stored in {printable(str(path))}")
-    return 1 if failures else 0
 
 
-def _check(uuid: str, sampled: bool) -> bool:
-    from gpuwitness.doctor.selftest import windows
-    from gpuwitness.doctor.selftest.checks import CHECKS, Result
-
-    results = []
-    for title, check in windows.adapt(CHECKS, sampled).items():
-        try:
-            result = check(uuid)
-        except GpuwitnessError as error:
-            result = Result(False, str(error))
-        mark = click.style("pass", fg="green") if result.passed else click.style("FAIL", fg="red", bold=True)
-        show(f"  {mark}  {title}: {printable(result.detail)}")
-        results.append(result.passed)
-    return all(results)
+def _tell(mark: "Mark", text: str) -> None:
+    styled = click.style(mark, fg={"pass": "green", "FAIL": "red"}.get(mark), bold=mark == "FAIL")
+    show(f"  {styled}  {printable(text)}")
 
 
-def _calibrate(uuid: str) -> "Calibration | None":
-    """It is no failure if this cannot be done: the bounds on busy time then stay wide."""
-    from gpuwitness.doctor.selftest.calibration import calibrate, describe
+def _save(output: Output, analysis: "Analysis", survey: list["Frame"], examined: list["Examination"]) -> None:
+    from gpuwitness.doctor.bundle import local_names
+    from gpuwitness.doctor.gather import gather, survey_of
+    from gpuwitness.doctor.selftest import bundle
+    from gpuwitness.doctor.system import System
 
-    try:
-        calibration = calibrate(uuid)
-    except GpuwitnessError as error:
-        show(f"  note  the cost of a switch was not measured: {printable(str(error))}")
-        return None
-    show(f"  note  {describe(calibration)}")
-    return calibration
+    readings = gather(System(), lambda: survey_of(analysis))
+    output.write(bundle.pack(readings, survey, examined, local_names()))
+    say(f"The readings and captures are in {printable(str(output.path))}. Look through it before you share it.")

@@ -61,7 +61,7 @@ def local_names() -> set[str]:
 
 
 def pack(readings: Readings, names: Iterable[str]) -> bytes:
-    bundle = _Bundle(_FORMAT, __version__, _Anonymiser(names).readings(readings))
+    bundle = _Bundle(_FORMAT, __version__, Anonymiser(names).readings(readings))
     # As ASCII, which survives being pasted and saved in any encoding.
     return json.dumps(msgspec.to_builtins(bundle), indent=2).encode() + b"\n"
 
@@ -84,7 +84,7 @@ def extract(text: str) -> tuple[Readings | None, str]:
         raise GpuwitnessError(f"the bundle is damaged: {error}") from error
 
 
-class _Anonymiser:
+class Anonymiser:
     """Replaces user and host names in the readings.
 
     It changes free text only, so that a user called `trace` cannot alter a key or a code.
@@ -97,7 +97,7 @@ class _Anonymiser:
         self._rules = [*_NAME_PATTERNS, *((word, "NAME") for word in words)]
 
     def readings(self, readings: Readings) -> Readings:
-        clean, survey = self._text, readings.survey
+        clean, survey = self.text, readings.survey
         probes = {
             name: replace(r, text=clean(r.text), error=clean(r.error)) for name, r in readings.probes.items()
         }
@@ -106,7 +106,7 @@ class _Anonymiser:
         failures = tuple(map(clean, survey.failures))
         return Readings(probes, replace(survey, refusals=refusals, failures=failures, selftests=selftests))
 
-    def _text(self, text: str) -> str:
+    def text(self, text: str) -> str:
         for pattern, replacement in self._rules:
             text = pattern.sub(replacement, text)
         return text

@@ -270,9 +270,7 @@ def test_the_calibration_refuses_stays_that_make_no_sense(brief, long, message):
         calibration.derive(brief, long, 190 * MS)
 
 
-def test_the_calibration_finds_the_neighbours_stays_in_a_capture(tmp_path):
-    replay.replay(recordings.recording("saturated-and-5"), tmp_path / "capture")
-    lengths = calibration.neighbours_stays(
-        tmp_path / "capture", analyse(recordings.frames("saturated-and-5"))
-    )
+def test_the_calibration_finds_the_neighbours_stays_in_a_capture():
+    frames = recordings.frames("saturated-and-5")
+    lengths = calibration.neighbours_stays(frames, analyse(frames))
     assert len(lengths) == 414 and np.median(lengths) == pytest.approx(561 * US, abs=US)

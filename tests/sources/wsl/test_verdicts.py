@@ -20,7 +20,6 @@ from fakes.wsl.machine import (
 )
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
-from gpuwitness.doctor.selftest import windows
 from gpuwitness.evidence.checkpoint import Checkpoint
 from gpuwitness.evidence.job import Job, JobEnd
 from gpuwitness.sources.wsl import events
@@ -363,28 +362,3 @@ def test_source_says_what_works(trouble, counters, trace):
     for refusal, words in zip(try_observer(machine, machine), (counters, trace), strict=True):
         assert words in refusal.cause if words else refusal is None
     assert not machine.is_tracing
-
-
-@pytest.mark.parametrize("trace_error", [0, DENIED])
-def test_the_selftest_wants_its_own_intruder(trace_error):
-    def report(work):
-        programs = [job(), Program("powershell", "windows", work=work), Program("game", "windows", work=BLIP)]
-        return Machine(programs, trace_error=trace_error, selftest=None).report()
-
-    assert windows.judge_intruder(report([(-2, -1.9), *BLIP]), 1004).passed
-    assert not windows.judge_intruder(report([(-2, -1.9)]), 1004).passed
-
-
-def test_the_selftest_has_a_windows_side_only_under_wsl(monkeypatch):
-    usual = {"usual": None}
-    assert windows.adapt(usual, sampled=False) == usual
-    monkeypatch.setattr(windows.wsl, "is_here", lambda: True)
-    for is_sampled in (False, True):
-        titles = windows.adapt(usual, is_sampled)
-        assert any("on Windows" in title for title in titles) and ("usual" in titles) != is_sampled
-
-
-def test_the_selftest_of_the_counters_checks_the_amount():
-    report = Machine([job()], trace_error=DENIED, selftest=None).report()
-    assert windows.judge_counted(report, 600 * MS).passed
-    assert not windows.judge_counted(report, 60 * MS).passed

@@ -3,8 +3,7 @@
 A stay is one residency of a context on the engine, from switching in to switching out.
 """
 
-import tempfile
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from statistics import median_low
 
 import msgspec
@@ -13,11 +12,11 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.load.switch_costs import NEAR_NS
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.doctor.selftest.load import Plan, Truth
-from gpuwitness.doctor.selftest.stage import run_loads
+from gpuwitness.doctor.selftest.trials import Loads, Seen, Trial
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.machine import Calibration
+from gpuwitness.evidence.stream import Frame
 from gpuwitness.report import Report
-from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.units import MS, US, format_duration
 
 _JOB = Plan(busy_ns=50 * MS, duration_ns=700 * MS, trigger_after_ns=100 * MS)
@@ -28,9 +27,9 @@ LONG = Plan(busy_ns=200 * MS)
 _FEWEST_STAYS = 10
 
 
-def calibrate(uuid: str) -> Calibration:
-    brief, _ = _stays_beside_job(uuid, BRIEF)
-    long, truth = _stays_beside_job(uuid, LONG)
+def calibrate(uuid: str, run: Callable[[Loads], Trial]) -> Calibration:
+    brief, _ = _stays_beside_job(uuid, run(Loads("brief-stays", _JOB, BRIEF)))
+    long, truth = _stays_beside_job(uuid, run(Loads("long-stays", _JOB, LONG)))
     return derive(brief, long, truth.busy_ns)
 
 
@@ -52,7 +51,7 @@ def describe(calibration: Calibration) -> str:
     return f"a time slice is {whole}; a switch costs {entry}, and {more} more in mid-kernel"
 
 
-def neighbours_stays(capture: Path, report: Report) -> list[int]:
+def neighbours_stays(frames: Iterable[Frame], report: Report) -> list[int]:
     """The lengths of the stays of the only other process that ran beside the job."""
     others = [row for gpu in report.gpus for row in gpu.processes if row.role == "other" and row.in_window]
     if len(others) != 1:
@@ -64,20 +63,14 @@ def neighbours_stays(capture: Path, report: Report) -> list[int]:
             if owner.driver_pid == others[0].driver_pid:
                 lengths.update(zip(start.tolist(), (end - start).tolist(), strict=True))
 
-    analysis = Analysis()
-    analysis.listeners.append(collect)
-    with CaptureReader(capture) as reader:
-        for frame in reader.frames():
-            analysis.feed(frame)
-    analysis.finish()
+    Analysis.of(frames, follow=lambda analysis: analysis.listeners.append(collect))
     return list(lengths.values())
 
 
-def _stays_beside_job(uuid: str, neighbour: Plan) -> tuple[list[int], Truth]:
-    with tempfile.TemporaryDirectory(prefix="gpuwitness-") as folder:
-        report, _, truth = run_loads(uuid, _JOB, neighbour, capture := Path(folder, "capture"))
-        assert truth
-        return neighbours_stays(capture, report), truth
+def _stays_beside_job(uuid: str, trial: Trial) -> tuple[list[int], Truth]:
+    seen = Seen(uuid, trial)
+    assert seen.neighbour
+    return neighbours_stays(trial.frames, seen.report), seen.neighbour
 
 
 def _typical_length(lengths: list[int]) -> int:

@@ -1,16 +1,27 @@
-"""What the self-test asks of a GPU."""
+"""What the self-test asks of a GPU whose trace shows each switch."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpuwitness.doctor.selftest.load import Plan, Truth
-from gpuwitness.doctor.selftest.stage import run_loads
-from gpuwitness.report import GpuReport, ProcessReport, Report
+from gpuwitness.doctor.selftest.trials import Loads, Seen
+from gpuwitness.report import ProcessReport, Reason
 from gpuwitness.units import MS, SECOND, US, format_duration
 
-JOB_WITH_INTRUDER = Plan(busy_ns=20 * MS, duration_ns=SECOND, trigger_after_ns=400 * MS)
-INTRUDER = Plan(busy_ns=10 * US)
+LONE = Loads("lone", Plan(busy_ns=3 * MS, period_ns=10 * MS, duration_ns=3 * SECOND // 2))
+INTRUSION = Loads(
+    "intrusion", Plan(busy_ns=20 * MS, duration_ns=SECOND, trigger_after_ns=400 * MS), Plan(busy_ns=10 * US)
+)
+SPLIT = Loads(
+    "split",
+    Plan(busy_ns=20 * MS, duration_ns=5 * SECOND // 2, trigger_after_ns=200 * MS),
+    Plan(busy_ns=2 * MS, period_ns=10 * MS, duration_ns=2 * SECOND),
+)
 _TOLERANCE_POINTS = 3.0
+_EXCUSE = re.compile(r".*--(wait|retry|allow|display|tolerate)\b.*")
+_OPTION_OF_RUN = re.compile(r"--(accept|container|user)\b")
+_ALONE = "Run the self-test while nobody else uses the GPU."
 
 
 class Result(NamedTuple):
@@ -20,46 +31,60 @@ class Result(NamedTuple):
     detail: str
 
 
-def lone_job(uuid: str) -> Result:
-    report, truth, _ = run_loads(uuid, Plan(busy_ns=3 * MS, period_ns=10 * MS, duration_ns=3 * SECOND // 2))
-    # `selftest_needed` is expected here: this is the self-test that it asks for.
-    if any(reason.code != "selftest_needed" for reason in report.reasons):
-        return _wrong_verdict(report, "exclusive")
-    return _compare(_rows(report, uuid, "job"), truth)
+class Check(NamedTuple):
+    """Some loads, and what must be seen of them."""
+
+    title: str
+    loads: Loads
+    judge: Callable[[Seen], Result]
 
 
-def brief_intruder(uuid: str) -> Result:
-    report, _, _ = run_loads(uuid, JOB_WITH_INTRUDER, INTRUDER)
-    intruders = [row.in_window for row in _rows(report, uuid, "other") if row.in_window]
-    if report.verdict != "contended" or not intruders:
-        return _wrong_verdict(report, "contended")
+def lone_job(seen: Seen) -> Result:
+    if reasons := reasons_of(seen):
+        return _wrong_verdict(seen, reasons, "exclusive")
+    return _compare(seen.rows("job"), seen.job)
+
+
+def brief_intruder(seen: Seen) -> Result:
+    intruders = [row.in_window for row in seen.rows("other") if row.in_window]
+    if seen.report.verdict != "contended" or not intruders:
+        return _wrong_verdict(seen, reasons_of(seen), "contended")
     if len(intruders) > 1:
         count = len(intruders)
         return Result(False, f"{count} others ran, where there should have been one; is the GPU in use?")
     return Result(True, f"seen as a stay of {format_duration(intruders[0].held_ns or 0)}")
 
 
-def known_split(uuid: str) -> Result:
-    job = Plan(busy_ns=20 * MS, duration_ns=5 * SECOND // 2, trigger_after_ns=200 * MS)
-    neighbours_plan = Plan(busy_ns=2 * MS, period_ns=10 * MS, duration_ns=2 * SECOND)
-    report, truth, neighbour = run_loads(uuid, job, neighbours_plan)
-    assert neighbour
-    if report.verdict != "contended":
-        return _wrong_verdict(report, "contended")
-    results = _compare(_rows(report, uuid, "job"), truth), _compare(_rows(report, uuid, "other"), neighbour)
+def known_split(seen: Seen) -> Result:
+    assert seen.neighbour
+    if seen.report.verdict != "contended":
+        return _wrong_verdict(seen, reasons_of(seen), "contended")
+    return together(_compare(seen.rows("job"), seen.job), _compare(seen.rows("other"), seen.neighbour))
+
+
+OF_SWITCHES = (
+    Check("a lone job is exclusive", LONE, lone_job),
+    Check("a 10 µs intruder is caught", INTRUSION, brief_intruder),
+    Check("two loads are told apart", SPLIT, known_split),
+)
+
+
+def reasons_of(seen: Seen) -> list[Reason]:
+    """All but `selftest_needed`: this is the self-test that it asks for."""
+    return [reason for reason in seen.report.reasons if reason.code != "selftest_needed"]
+
+
+def explained(reasons: Sequence[Reason]) -> str:
+    """The first two, without advice that needs an option which `selftest` lacks."""
+    words = []
+    for reason in reasons[:2]:
+        advice = (_EXCUSE.sub(_ALONE, sentence) for sentence in re.split(r"(?<=\.) ", reason.remedy))
+        words += reason.message, *(each for each in advice if not _OPTION_OF_RUN.search(each))
+    return " ".join(dict.fromkeys(words))
+
+
+def together(*results: Result) -> Result:
     return Result(all(each.passed for each in results), "; ".join(each.detail for each in results))
-
-
-CHECKS: dict[str, Callable[[str], Result]] = {
-    "a lone job is exclusive": lone_job,
-    "a 10 µs intruder is caught": brief_intruder,
-    "two loads are told apart": known_split,
-}
-
-
-def _rows(report: Report, uuid: str, role: str) -> list[ProcessReport]:
-    gpu: GpuReport = next(gpu for gpu in report.gpus if gpu.uuid == uuid)
-    return [row for row in gpu.processes if row.role == role]
 
 
 def _compare(rows: list[ProcessReport], truth: Truth) -> Result:
@@ -68,6 +93,6 @@ def _compare(rows: list[ProcessReport], truth: Truth) -> Result:
     return Result(abs(measured - true) <= _TOLERANCE_POINTS, f"{measured:.1f}% for a true {true:.1f}%")
 
 
-def _wrong_verdict(report: Report, wanted: str) -> Result:
-    reasons = " ".join(f"{reason.message} {reason.remedy}" for reason in report.reasons[:2])
-    return Result(False, f"{report.verdict}, where it should have been {wanted}. {reasons}".strip())
+def _wrong_verdict(seen: Seen, reasons: list[Reason], wanted: str) -> Result:
+    verdict = seen.report.verdict
+    return Result(False, f"{verdict}, where it should have been {wanted}. {explained(reasons)}".strip())

@@ -22,7 +22,7 @@ from gpuwitness.pipelines.run.request import Request
 from gpuwitness.pipelines.run.supervisor import supervise
 from gpuwitness.report import Report
 from gpuwitness.sources import platforms
-from gpuwitness.sources.runner.observer import Observer
+from gpuwitness.sources.runner.observer import Observer, Sink
 from gpuwitness.units import SECOND
 
 _TIMEOUT_S = 60
@@ -36,11 +36,11 @@ class LoadRun(NamedTuple):
     neighbour: Truth | None
 
 
-def survey() -> tuple[Analysis, Report]:
+def survey(*sinks: Sink) -> tuple[Analysis, Report]:
     """What the sources say about this machine right now."""
     analysis = Analysis()
     with Observer(platforms.plan(platforms.PollIntervals())) as observer:
-        observer.sinks.append(analysis.feed)
+        observer.sinks += analysis.feed, *sinks
         observer.begin()
         observer.end()
     analysis.finish()

@@ -2,72 +2,28 @@
 
 import os
 import select
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
-from gpuwitness.doctor.selftest.checks import Result
-from gpuwitness.doctor.selftest.load import Plan
-from gpuwitness.doctor.selftest.stage import run_loads
-from gpuwitness.errors import GpuwitnessError
-from gpuwitness.report import Report
-from gpuwitness.sources import wsl
-from gpuwitness.sources.wsl.interop import Interop, Program
-from gpuwitness.units import MS, SECOND, US, format_duration
+from msgspec.structs import replace
 
-Checks = dict[str, Callable[[str], Result]]
+from gpuwitness.doctor.selftest.load import Plan
+from gpuwitness.errors import GpuwitnessError
+from gpuwitness.sources.wsl.interop import Interop, Program
+from gpuwitness.units import SECOND
 
 _TIMEOUT_S = 60
-_EXPECTED_OF_COUNTERS = {"selftest_needed", "sampled_only", "trace_unavailable"}
 
 
-def adapt(checks: Checks, sampled: bool) -> Checks:
-    """The checks for this machine. WSL2 without a trace has only Windows' counters, so weaker checks."""
-    if not wsl.is_here():
-        return checks
-    if sampled:
-        return {
-            "a lone job shows in the counters": counted_job,
-            "a 50 ms intruder on Windows is caught": partial(windows_intruder, busy_ns=50 * MS),
-        }
-    return checks | {"a 10 µs intruder on Windows is caught": partial(windows_intruder, busy_ns=10 * US)}
-
-
-def counted_job(uuid: str) -> Result:
-    report, truth, _ = run_loads(uuid, Plan(busy_ns=3 * MS, period_ns=10 * MS, duration_ns=4 * SECOND))
-    return judge_counted(report, truth.busy_ns)
-
-
-def judge_counted(report: Report, true_ns: int) -> Result:
-    """Windows drops a process's counter when it exits, so the last of the job's 4 s may be missing."""
-    if unexpected := [reason for reason in report.reasons if reason.code not in _EXPECTED_OF_COUNTERS]:
-        return Result(False, f"{unexpected[0].message} {unexpected[0].remedy}")
-    busy_ns = sum(gpu.job.busy_ns or 0 for gpu in report.gpus if gpu.job)
-    detail = f"{format_duration(busy_ns)} for a true {format_duration(true_ns)}"
-    return Result(0.6 * true_ns <= busy_ns <= 1.2 * true_ns, detail)
-
-
-def windows_intruder(uuid: str, busy_ns: int) -> Result:
-    with tempfile.TemporaryDirectory(prefix="gpuwitness-") as folder:
-        os.mkfifo(trigger := f"{folder}/trigger")
-        job = Plan(
-            busy_ns=20 * MS, duration_ns=3 * SECOND, triggers=(trigger,), trigger_after_ns=3 * SECOND // 2
-        )
-        with waiting_on_windows(Interop(), uuid, busy_ns, trigger) as pid:
-            return judge_intruder(run_loads(uuid, job).report, pid)
-
-
-def judge_intruder(report: Report, pid: int) -> Result:
-    """The report must name the intruder itself. Contention from another Windows program does not count."""
-    rows = (row for gpu in report.gpus for row in gpu.processes)
-    row = next((r for r in rows if (r.place, r.driver_pid, r.role) == ("Windows", pid, "other")), None)
-    if report.verdict == "contended" and row and (row.in_window or report.evidence == "sampled"):
-        return Result(True, f"seen as {row.name or 'a process'}, for {format_duration(row.busy_ns or 0)}")
-    return Result(False, f"{report.verdict}, where Windows' pid {pid} should have made it contended")
+@contextmanager
+def beside(job: Plan, uuid: str, busy_ns: int, folder: str) -> Iterator[tuple[Plan, int]]:
+    """Starts the intruder. Yields the job's plan with a trigger for it, and its pid."""
+    os.mkfifo(trigger := f"{folder}/windows")
+    with waiting_on_windows(Interop(), uuid, busy_ns, trigger) as pid:
+        yield replace(job, triggers=(trigger,)), pid
 
 
 @contextmanager
