@@ -29,6 +29,7 @@ OUTPUTS = {
     "timeline -o OUT --format jsonl IN": "jsonl",
     "timeline -o OUT --format csv IN": "csv",
     "doctor --bundle OUT": "bundle",
+    "selftest --bundle OUT": "self-test's bundle",
     "gpuwitness.run": "capture",
     "gpuwitness.watch": "capture",
 }
@@ -60,6 +61,7 @@ def write(line, out):
 def stand_in(patch, folder):
     live.install(patch.setattr)
     patch.setenv("SYNTHETIC_GPU", str(folder))
+    patch.setenv("XDG_STATE_HOME", f"{folder}-state")
     patch.chdir(folder)
 
 
