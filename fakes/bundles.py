@@ -49,5 +49,7 @@ def unpacked(path):
     """All that a bundle holds as one text, the inside of its captures too."""
     with zipfile.ZipFile(path) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
-    parts = (msgspec.json.encode(frames_of(data)) if ".gpuw" in name else data for name, data in files.items())
+    parts = (
+        msgspec.json.encode(frames_of(data)) if ".gpuw" in name else data for name, data in files.items()
+    )
     return b"\n".join([*map(str.encode, files), *parts]).decode()

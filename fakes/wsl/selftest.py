@@ -12,7 +12,13 @@ from gpuwitness.doctor.selftest.trials import Trial
 from gpuwitness.units import MS, SECOND, US
 
 _OPENS, _STARTS, _LAUNCH, _SWITCH = 0.3, 0.45, 10e-6, 60e-6
-CHAT = {"Slack": 1 / 20, "Discord": 1 / 30, "ms-teams": 1 / 15, "steamwebhelper": 1 / 9, "NVIDIA Overlay": 1 / 7}
+CHAT = {
+    "Slack": 1 / 20,
+    "Discord": 1 / 30,
+    "ms-teams": 1 / 15,
+    "steamwebhelper": 1 / 9,
+    "NVIDIA Overlay": 1 / 7,
+}
 """Programs that are on no list of displays, and how often each draws."""
 
 

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from fakes import bundles, live, machines, paths, selftest, synthetic
+from fakes import bundles, live, machines, paths, selftest
 from fakes.driver import UUID as LINUX_UUID
 from fakes.wsl.etw import UUID
 from fakes.wsl.machine import DENIED
@@ -89,7 +89,9 @@ def test_no_name_is_left(tmp_path):
         SourceFailed("trace", "crashed: /home/grace/lib/a.py"),
     ]
     trial = Trial(error="germain.py on LOVELACE failed", frames=[Frame("observer", 0, 0, records)])
-    text = bundles.unpacked(saved(tmp_path, Examination(UUID, "packets", {"lone": trial}), names=["ada"])).lower()
+    text = bundles.unpacked(
+        saved(tmp_path, Examination(UUID, "packets", {"lone": trial}), names=["ada"])
+    ).lower()
     names = "hopper liskov noether emmy somerville lovelace 4711 turing germain babbage kovalevskaya hypatia"
     assert [name for name in [*names.split(), "cartwright", "grace", " ada "] if name in text] == []
     assert "windows counted 5 ms" in text
@@ -97,7 +99,9 @@ def test_no_name_is_left(tmp_path):
 
 def judged(frames):
     report = build_report(Analysis.of(frames))
-    rows = [(row.role, row.pid, row.driver_pid, Figures.of(row)) for gpu in report.gpus for row in gpu.processes]
+    rows = [
+        (row.role, row.pid, row.driver_pid, Figures.of(row)) for gpu in report.gpus for row in gpu.processes
+    ]
     return report.verdict, codes(report), rows
 
 
@@ -135,7 +139,9 @@ def test_the_command_saves_real_processes_without_their_paths(run, tmp_path, mon
     assert result.return_value == (not recorded.passed)
     text = bundles.unpacked(tmp_path / "bundle.zip")
     assert '"type":"process"' in text and '"hostname":"NAME"' in text
-    assert [word for word in (sys.executable, "fakes.selftest", f'"{os.uname().nodename}"') if word in text] == []
+    assert [
+        word for word in (sys.executable, "fakes.selftest", f'"{os.uname().nodename}"') if word in text
+    ] == []
 
 
 def test_the_command_takes_windows_checks_under_wsl(run, tmp_path, monkeypatch):

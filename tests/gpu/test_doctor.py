@@ -26,7 +26,16 @@ def test_doctor_finds_a_working_gpu(tmp_path):
 
 
 def test_a_selftests_bundle_replays_to_the_same_outcome_and_names_nobody(tmp_path):
-    command = [sys.executable, "-m", "gpuwitness", "selftest", "--gpu", "0", "--bundle", tmp_path / "bundle.zip"]
+    command = [
+        sys.executable,
+        "-m",
+        "gpuwitness",
+        "selftest",
+        "--gpu",
+        "0",
+        "--bundle",
+        tmp_path / "bundle.zip",
+    ]
     environment = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
     assert result.returncode == 0, result.stdout + result.stderr

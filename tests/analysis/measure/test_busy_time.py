@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from fakes import replay
 from fakes.scheduler import H200, Run, bursts, loop, mix, simulate
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.load.from_trace import Splitter

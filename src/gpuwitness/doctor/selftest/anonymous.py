@@ -25,7 +25,19 @@ _PUBLIC = {
     *("nvidia-cuda-mps", "nvidia-cuda-mps-server", "nvidia-smi", "powershell.exe", "python", "python3"),
 }
 """Programs that are known by name, and our own loads."""
-_OUR_WORDS = {"gpu", "uuid", "name", "driver", "version", "kind", "code", "engine", "place", "source", "untried"}
+_OUR_WORDS = {
+    "gpu",
+    "uuid",
+    "name",
+    "driver",
+    "version",
+    "kind",
+    "code",
+    "engine",
+    "place",
+    "source",
+    "untried",
+}
 """Fields that hold no free text, so that a user called `trace` cannot change them."""
 _R = TypeVar("_R", bound=Record)
 
@@ -38,7 +50,9 @@ class Pseudonyms:
         users = (record.user for record in records if isinstance(record, Process) and record.user)
         hosts = (record.hostname for record in records if isinstance(record, Host))
         self.people_and_hosts = {*local_names, *users, *hosts}
-        private = dict.fromkeys(name for record in records for name in _programs(record) if name not in _PUBLIC)
+        private = dict.fromkeys(
+            name for record in records for name in _programs(record) if name not in _PUBLIC
+        )
         self._numbered = {name: f"program-{number}" for number, name in enumerate(private, 1)}
         self.text = Anonymiser([*self.people_and_hosts, *private]).text
 

@@ -15,7 +15,11 @@ Method = Literal["switches", "packets", "counters"]
 """What shows who used the GPU: NVIDIA's trace or a Jetson's, Windows' trace, or Windows' counters."""
 Mark = Literal["pass", "FAIL", "note"]
 
-_CHECKS = {"switches": checks.OF_SWITCHES, "packets": wsl_checks.OF_PACKETS, "counters": wsl_checks.OF_COUNTERS}
+_CHECKS = {
+    "switches": checks.OF_SWITCHES,
+    "packets": wsl_checks.OF_PACKETS,
+    "counters": wsl_checks.OF_COUNTERS,
+}
 
 
 class Examination(msgspec.Struct):

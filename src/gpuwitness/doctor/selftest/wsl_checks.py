@@ -74,11 +74,15 @@ OF_PACKETS = (
     Check("a lone job is recognised", _itemised(LONE), lone_job),
     Check("a 10 µs intruder is caught", INTRUSION, brief_intruder),
     Check("two loads are told apart", _itemised(SPLIT), two_loads),
-    Check("a 10 µs intruder on Windows is caught", Loads("windows", _VISITED, None, 10 * US), windows_intruder),
+    Check(
+        "a 10 µs intruder on Windows is caught", Loads("windows", _VISITED, None, 10 * US), windows_intruder
+    ),
 )
 OF_COUNTERS = (
     Check("a lone job shows in the counters", _COUNTED, counted_job),
-    Check("a 50 ms intruder on Windows is caught", Loads("windows", _VISITED, None, 50 * MS), windows_intruder),
+    Check(
+        "a 50 ms intruder on Windows is caught", Loads("windows", _VISITED, None, 50 * MS), windows_intruder
+    ),
 )
 
 

@@ -38,7 +38,10 @@ class WindowsClock:
         span_ns = theirs_ns - last.theirs_ns
         drifted_ns = round(last.drift * span_ns)
         offset_ns = min(max(last.offset_ns + drifted_ns, low), high)
-        if span_ns >= _SHORTEST_SPAN_NS and abs(drift := (offset_ns - last.offset_ns) / span_ns) <= _MOST_DRIFT:
+        if (
+            span_ns >= _SHORTEST_SPAN_NS
+            and abs(drift := (offset_ns - last.offset_ns) / span_ns) <= _MOST_DRIFT
+        ):
             self._drifts.append(drift)
         self._readings.append(_Reading(theirs_ns, offset_ns, median_low(self._drifts)))
         was_low, was_high = self._range_ns = self._range_ns[0] + drifted_ns, self._range_ns[1] + drifted_ns
