@@ -3,6 +3,8 @@
 It knows its users by numbers and names of its own, and tells their time instead of its switches.
 """
 
+import msgspec
+
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.evidence.record import Count, Record, Time
 
@@ -90,7 +92,7 @@ class RunningTime(Record, tag="running_time", frozen=True):
     busy_ns: dict[int, Time]
     cut_short: tuple[int, ...] = ()
     """Clients that may have run for longer than that."""
-    summed_ns: dict[int, Time] = {}
+    summed_ns: dict[int, Time] = msgspec.field(default_factory=dict)
     """For a client that used several engines, their sum. `busy_ns` is that of the busiest."""
 
 
