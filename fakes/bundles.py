@@ -21,8 +21,8 @@ def load(path):
             raise ValueError(f"it has format {index.format}")
         for position, gpu in enumerate(index.gpus):
             for name, trial in gpu.trials.items():
-                if trial.job or bundle.capture_name(position, name) in archive.namelist():
-                    capture = archive.read(bundle.capture_name(position, name))
+                if trial.job:
+                    capture = archive.read(f"{bundle.stem(position, name)}.gpuw")
                     gpu.trials[name] = replace(trial, frames=frames_of(capture))
     return index.gpus
 

@@ -74,8 +74,8 @@ class _Files(Files):
         return super().readlink(path).replace(self._device, DEVICE)
 
 
-def windows(folder):
-    return HostSource(World(folder))
+def windows(folder, transcript=None):
+    return HostSource(World(folder), transcript=transcript)
 
 
 def distro(folder):

@@ -105,7 +105,7 @@ class Machine:
         for index, program in enumerate(self.programs):
             program.pid = program.pid or 1000 + 4 * index
 
-    def frames(self):
+    def frames(self, transcript=None):
         """The stream that `run` would get, through its real encoding."""
         observer, clocks = Framer(OBSERVER), HostClock(self.t_ns, self.t_ns, self.t_ns)
         outcome = SelftestOutcome(
@@ -115,7 +115,7 @@ class Machine:
         sources = {
             "distro": DistroSource(files=self, clock=self),
             "docker": DockerSource(interop=self, clock=self),
-            "windows": HostSource(self, self),
+            "windows": HostSource(self, self, transcript),
         }
         runners = {name: Runner(name, source, self) for name, source in sources.items()}
         frames += [runner.open() for runner in reversed(runners.values())]  # Windows can take seconds

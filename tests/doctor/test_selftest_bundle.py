@@ -6,14 +6,15 @@ import sys
 import zipfile
 from functools import partial
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
 from fakes import bundles, live, machines, paths, selftest
 from fakes.driver import UUID as LINUX_UUID
-from fakes.wsl.etw import UUID
-from fakes.wsl.machine import DENIED
+from fakes.wsl.etw import UUID, Raw, adapter_rundown
+from fakes.wsl.machine import BLIP, DENIED, Machine, Program, job
 from fakes.wsl.selftest import Desktop
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
@@ -31,6 +32,7 @@ from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.report.figures import Figures
 from gpuwitness.sources import platforms, wsl
+from gpuwitness.sources.wsl import events, messages
 from tests.support.recordings import codes
 
 KEPT = paths.DATA / "selftests"
@@ -95,6 +97,35 @@ def test_no_name_is_left(tmp_path):
     names = "hopper liskov noether emmy somerville lovelace 4711 turing germain babbage kovalevskaya hypatia"
     assert [name for name in [*names.split(), "cartwright", "grace", " ada "] if name in text] == []
     assert "windows counted 5 ms" in text
+
+
+def test_windows_own_words_are_kept_without_names(tmp_path):
+    guest = Program("hypatia", "elsewhere", 1, 2, BLIP)
+    programs = [
+        job(),
+        guest,
+        Program("Lovelace", "windows", work=BLIP),
+        Program("Noether", "windows", uses_gpu=False),
+    ]
+    unknown = Raw(events.HOST_PROCESS.start, 9, "babbage".encode("utf-16-le"))
+    adapter = next(adapter_rundown())
+    serial = adapter._replace(payload=adapter.payload[:20] + b"SERIAL" + adapter.payload[26:])
+    frames = Machine(programs, extra=[(1, unknown), (1, serial)]).frames(
+        transcript := tmp_path / "transcript"
+    )
+    said = list(messages.among([b"PowerShell's own output", *transcript.read_bytes().splitlines()]))
+    path = saved(tmp_path, Examination(UUID, "packets", {"lone": Trial(frames=frames, transcript=said)}))
+    kept = list(messages.among(zipfile.ZipFile(path).read("0-lone.windows.jsonl").splitlines()))
+
+    def content(transcript):
+        payloads = b"".join(each.payload for each in transcript if isinstance(each, messages.Event))
+        text = (payloads.replace(b"\0", b"") + msgspec.json.encode(transcript)).lower()
+        words = "hypatia", "lovelace", "noether", "babbage", "serial", "python", "gpuw-", "vmwp"
+        known = (e for e in transcript if isinstance(e, messages.Event) and e.version != unknown.version)
+        return [word for word in words if word.encode() in text], [events.decode(e).numbers for e in known]
+
+    assert content(kept) == (["python", "gpuw-", "vmwp"], content(said)[1])
+    assert len(content(said)[0]) == 8 and len(kept) == len(said) > 600
 
 
 def judged(frames):

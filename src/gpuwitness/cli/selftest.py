@@ -91,6 +91,4 @@ def _save(output: Output, analysis: "Analysis", survey: list["Frame"], examined:
 
     readings = gather(System(), lambda: survey_of(analysis))
     output.write(bundle.pack(readings, survey, examined, local_names()))
-    say(
-        f"The readings and captures are in {printable(str(output.path))}. Look through it before you share it."
-    )
+    say(f"The bundle is in {printable(str(output.path))}. Look through it before you share it.")

@@ -13,9 +13,12 @@ import pytest
 from click.testing import CliRunner
 from pytest import approx
 
+from fakes import live, selftest
 from fakes.wsl.abilities import try_observer
+from fakes.wsl.etw import UUID
 from fakes.wsl.live import World
 from gpuwitness.cli import cli
+from gpuwitness.doctor.selftest import stage, trials, windows, wsl_checks
 from gpuwitness.doctor.selftest.windows import waiting_on_windows
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.clients import RunningTime
@@ -25,6 +28,7 @@ from gpuwitness.pipelines.run.supervisor import supervise
 from gpuwitness.sources import platforms
 from gpuwitness.sources.wsl.host import HostSource
 from gpuwitness.sources.wsl.interop import SCRIPTS
+from gpuwitness.sources.wsl.messages import Tally
 from tests.support.recordings import codes, rows
 
 LAYOUTS = {
@@ -134,8 +138,8 @@ def test_without_permission_namesakes_among_the_counters_add_up(world):
 
 
 def test_a_crashed_observers_trace_is_stopped_and_a_live_ones_is_not(world):
-    live, doomed = HostSource(world), HostSource(world)
-    list(live.open())
+    alive, doomed = HostSource(world), HostSource(world)
+    list(alive.open())
     kept = world.sessions()
     list(doomed.open())
     (pid,) = set(world.sessions().values()) - set(kept.values())
@@ -147,7 +151,7 @@ def test_a_crashed_observers_trace_is_stopped_and_a_live_ones_is_not(world):
     assert len(world.sessions()) == 2
     assert try_observer(world) == (None, None)
     until(lambda: world.sessions() == kept)
-    live.close()  # no "stop": only the end of its input, as when we are killed
+    alive.close()  # no "stop": only the end of its input, as when we are killed
     until(lambda: not world.sessions())
 
 
@@ -170,6 +174,19 @@ def test_the_intruder_runs_one_kernel_on_cue(world):
         assert Path(f"/proc/{pid}").exists() and launches.read_text() == "GPU-1 0 4096\n"
         cue.write_bytes(b"!")
         until(lambda: launches.read_text() == "GPU-1 0 4096\nGPU-1 10000 4096\n")
+
+
+def test_a_trial_starts_the_intruder_and_keeps_what_windows_said(world, monkeypatch):
+    for name, value in live.environment(world.folder).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(platforms, "plan", lambda pace: world.specs())
+    monkeypatch.setattr(windows, "Interop", lambda: world)
+    monkeypatch.setattr(stage, "command", selftest.command)
+    trial = trials.launch(UUID, wsl_checks.OF_PACKETS[-1].loads)
+    assert trial.job and trial.windows_pid and trial.frames
+    assert (world.folder / "launches").read_text() == f"{UUID} 0 4096\n{UUID} 10000 4096\n"
+    assert [each.sequence for each in trial.transcript] == list(range(len(trial.transcript)))
+    assert isinstance(trial.transcript[-1], Tally)
 
 
 def test_an_intruder_without_cuda_says_so(world):

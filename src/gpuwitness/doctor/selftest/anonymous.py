@@ -5,6 +5,7 @@ first two go, and programs get numbers.
 """
 
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -18,7 +19,9 @@ from gpuwitness.evidence.machine import Host
 from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.record import Record
 from gpuwitness.evidence.stream import Frame
+from gpuwitness.sources.wsl import events, messages
 from gpuwitness.sources.wsl.names import DISPLAY_NAMES, VM_NAMES
+from gpuwitness.sources.wsl.trace import PROBE_PREFIX
 
 _PUBLIC = {
     *(*roles.DISPLAY_NAMES, *DISPLAY_NAMES, *VM_NAMES),
@@ -39,6 +42,7 @@ _OUR_WORDS = {
     "untried",
 }
 """Fields that hold no free text, so that a user called `trace` cannot change them."""
+_PROBE = re.compile(f"{PROBE_PREFIX}[0-9a-f]+")
 _R = TypeVar("_R", bound=Record)
 
 
@@ -58,6 +62,19 @@ class Pseudonyms:
 
     def frame(self, frame: Frame) -> Frame:
         return replace(frame, records=[self._cleaned(self._renamed(record)) for record in frame.records])
+
+    def message(self, message: messages.AnyMessage) -> messages.AnyMessage:
+        """Windows lists every process, without its ending. Those that no record names are all `other`."""
+        match message:
+            case messages.Names():
+                names = {pid: self._known(f"{name.lower()}.exe") for pid, name in message.names.items()}
+                return replace(message, names={pid: name.removesuffix(".exe") for pid, name in names.items()})
+            case messages.Event():
+                return replace(message, payload=events.redacted(message, self._known))
+        return message
+
+    def _known(self, name: str) -> str:
+        return name if name in _PUBLIC or _PROBE.fullmatch(name) else self._numbered.get(name, "other")
 
     def _renamed(self, record: _R) -> _R:
         match record:

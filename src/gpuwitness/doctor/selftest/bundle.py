@@ -14,6 +14,7 @@ from gpuwitness.doctor import bundle
 from gpuwitness.doctor.readings import Readings
 from gpuwitness.doctor.selftest.anonymous import Pseudonyms
 from gpuwitness.doctor.selftest.procedure import Examination
+from gpuwitness.doctor.selftest.trials import Trial
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.files import Kind, begins_with
 from gpuwitness.storage.capture.writer import CaptureWriter
@@ -24,35 +25,41 @@ KIND = Kind("a gpuwitness self-test's bundle", begins_with(rb"PK\x03\x04.{26}" +
 
 
 class Index(msgspec.Struct, frozen=True):
-    """The first file in a bundle. The trials' frames are in captures beside it."""
+    """The first file in a bundle. The trials' evidence is in files beside it."""
 
     format: int
     version: str
     gpus: list[Examination]
 
 
-def capture_name(position: int, trial: str) -> str:
-    return f"{position}-{trial}.gpuw"
+def stem(position: int, trial: str) -> str:
+    """Of the files of one GPU's trial."""
+    return f"{position}-{trial}"
 
 
 def pack(readings: Readings, survey: list[Frame], gpus: Sequence[Examination], names: Iterable[str]) -> bytes:
     """`survey` is what the sources said before any load ran, which is all there is if they found no GPU."""
-    captures = {"survey.gpuw": survey}
+    trials = {"survey": Trial(frames=survey)}
     for position, gpu in enumerate(gpus):
-        captures |= {capture_name(position, name): trial.frames for name, trial in gpu.trials.items()}
-    pseudonyms = Pseudonyms((frame for frames in captures.values() for frame in frames), names)
-    index = Index(FORMAT, __version__, [_without_frames(gpu, pseudonyms) for gpu in gpus])
+        trials |= {stem(position, name): trial for name, trial in gpu.trials.items()}
+    pseudonyms = Pseudonyms((frame for trial in trials.values() for frame in trial.frames), names)
+    index = Index(FORMAT, __version__, [_without_evidence(gpu, pseudonyms) for gpu in gpus])
     with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(INDEX, msgspec.json.format(msgspec.json.encode(index)))
         archive.writestr("doctor.json", bundle.pack(readings, pseudonyms.people_and_hosts))
-        for name, frames in captures.items():
-            if frames:
-                archive.writestr(name, _capture(map(pseudonyms.frame, frames)))
+        for name, trial in trials.items():
+            if trial.frames:
+                archive.writestr(f"{name}.gpuw", _capture(map(pseudonyms.frame, trial.frames)))
+            if said := list(map(pseudonyms.message, trial.transcript)):
+                archive.writestr(f"{name}.windows.jsonl", msgspec.json.Encoder().encode_lines(said))
     return content.getvalue()
 
 
-def _without_frames(gpu: Examination, pseudonyms: Pseudonyms) -> Examination:
-    trials = {name: replace(t, error=pseudonyms.text(t.error), frames=[]) for name, t in gpu.trials.items()}
+def _without_evidence(gpu: Examination, pseudonyms: Pseudonyms) -> Examination:
+    trials = {
+        name: replace(trial, error=pseudonyms.text(trial.error), frames=[], transcript=[])
+        for name, trial in gpu.trials.items()
+    }
     return replace(gpu, trials=trials)
 
 

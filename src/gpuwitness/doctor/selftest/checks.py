@@ -76,7 +76,7 @@ def reasons_of(seen: Seen) -> list[Reason]:
 
 def explained(reasons: Sequence[Reason]) -> str:
     """The first two, without advice that needs an option which `selftest` lacks."""
-    words = []
+    words: list[str] = []
     for reason in reasons[:2]:
         advice = (_EXCUSE.sub(_ALONE, sentence) for sentence in re.split(r"(?<=\.) ", reason.remedy))
         words += reason.message, *(each for each in advice if not _OPTION_OF_RUN.search(each))

@@ -1,5 +1,6 @@
 """Runs test loads on one GPU: a job, which is observed like any other, and a neighbour."""
 
+import dataclasses
 import os
 import select
 import subprocess
@@ -21,7 +22,7 @@ from gpuwitness.evidence.job import Rules
 from gpuwitness.pipelines.run.request import Request
 from gpuwitness.pipelines.run.supervisor import supervise
 from gpuwitness.report import Report
-from gpuwitness.sources import platforms
+from gpuwitness.sources import platforms, wsl
 from gpuwitness.sources.runner.observer import Observer, Sink
 from gpuwitness.units import SECOND
 
@@ -47,7 +48,13 @@ def survey(*sinks: Sink) -> tuple[Analysis, Report]:
     return analysis, build_report(analysis)
 
 
-def run_loads(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path | None = None) -> LoadRun:
+def run_loads(
+    uuid: str,
+    job: Plan,
+    neighbour: Plan | None = None,
+    capture: Path | None = None,
+    transcript: Path | None = None,
+) -> LoadRun:
     """The neighbour creates its context beforehand, and starts its kernels when the job triggers it."""
     environment = environment_for(uuid)
     with ExitStack() as stack:
@@ -62,6 +69,9 @@ def run_loads(uuid: str, job: Plan, neighbour: Plan | None = None, capture: Path
         request = Request(
             command(job), rules, environment=environment, timeout_ns=timeout_ns, capture=capture
         )
+        if transcript:
+            sources = [wsl.transcribing(spec, str(transcript)) for spec in request.sources]
+            request = dataclasses.replace(request, sources=sources)
         outcome = supervise(request)
         if outcome.was_interrupted:
             raise KeyboardInterrupt

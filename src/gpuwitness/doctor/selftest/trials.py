@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
@@ -16,6 +17,7 @@ from gpuwitness.doctor.selftest.stage import run_loads
 from gpuwitness.errors import CaptureError, GpuwitnessError
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.report import ProcessReport, Role
+from gpuwitness.sources.wsl import messages
 from gpuwitness.storage.capture.reader import CaptureReader
 
 
@@ -38,6 +40,8 @@ class Trial(msgspec.Struct, frozen=True, omit_defaults=True):
     windows_pid: int | None = None
     error: str = ""
     frames: list[Frame] = []
+    transcript: list[messages.AnyMessage] = []
+    """Under WSL2, what the observer on Windows said. No check reads it."""
 
 
 Launcher = Callable[[str, Loads], Trial]
@@ -62,15 +66,19 @@ class Seen:
 def launch(uuid: str, loads: Loads) -> Trial:
     """On this machine. If the loads fail, the evidence up to then is kept."""
     with tempfile.TemporaryDirectory(prefix="gpuwitness-") as folder:
-        capture, job, pid = Path(folder, "capture"), loads.job, None
+        capture, transcript = Path(folder, "capture"), Path(folder, "transcript")
+        job, pid = loads.job, None
+        transcript.touch()
         try:
             with ExitStack() as stack:
                 if loads.windows_busy_ns:
                     job, pid = stack.enter_context(windows.beside(job, uuid, loads.windows_busy_ns, folder))
-                run = run_loads(uuid, job, loads.neighbour, capture)
+                run = run_loads(uuid, job, loads.neighbour, capture, transcript)
+            trial = Trial(run.job, run.neighbour, pid)
         except GpuwitnessError as error:
-            return Trial(error=str(error), frames=_frames(capture))
-        return Trial(run.job, run.neighbour, pid, frames=_frames(capture))
+            trial = Trial(error=str(error))
+        said = list(messages.among(transcript.read_bytes().splitlines()))
+        return replace(trial, frames=_frames(capture), transcript=said)
 
 
 def _frames(capture: Path) -> list[Frame]:

@@ -1,5 +1,7 @@
 """WSL2, where the GPU belongs to Windows. None of this has run on real hardware: see docs/wsl.md."""
 
+from msgspec.structs import replace
+
 from gpuwitness.sources.source import SourceSpec
 from gpuwitness.sources.system import Files
 from gpuwitness.units import MS, SECOND
@@ -31,3 +33,8 @@ def plan(census_ns: int) -> list[SourceSpec]:
         SourceSpec("distro", f"{__name__}.distro:DistroSource", {"period_ns": census_ns}),
         SourceSpec("docker", f"{__name__}.docker:DockerSource", {"period_ns": max(100 * MS, 5 * census_ns)}),
     ]
+
+
+def transcribing(spec: SourceSpec, path: str) -> SourceSpec:
+    """Has the source for Windows also write what it is told to that file. Any other stays as it is."""
+    return replace(spec, arguments=spec.arguments | {"transcript": path}) if spec.name == "windows" else spec

@@ -1,6 +1,7 @@
 """Payloads of Microsoft-Windows-DxgKrnl events. Field names are those of its manifest."""
 
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuwitness.sources.wsl.messages import Event
@@ -77,6 +78,21 @@ def decode(event: Event) -> Fields:
     except struct.error as error:
         raise Undecodable(f"event {event.id} is too short") from error
     return Fields(numbers, _name(event.payload[layout.packing.size :]) if layout.ends_in_text else "")
+
+
+def redacted(event: Event, rename: Callable[[str], str]) -> bytes:
+    """Its payload with a guest's name replaced. An adapter's PCI space, which can hold a serial number, is
+    zeroed, and so is all of an event that we do not know.
+    """
+    try:
+        fields = decode(event)
+    except Undecodable:
+        return bytes(len(event.payload))
+    head, rest = event.payload[: (size := _LAYOUTS[event.id].packing.size)], event.payload[size:]
+    if event.id in GUEST_PROCESS:
+        return head + f"{rename(fields.text)}\0".encode("utf-16-le")
+    hidden = fields.numbers.get("ConfigSpaceSize", 0)
+    return head + bytes(hidden) + rest[hidden:]
 
 
 def _name(field: bytes) -> str:

@@ -42,7 +42,10 @@ class HostSource:
 
     period_ns = 200 * MS
 
-    def __init__(self, interop: Interop | None = None, clock: Clock | None = None) -> None:
+    def __init__(
+        self, interop: Interop | None = None, clock: Clock | None = None, transcript: str | None = None
+    ) -> None:
+        self._transcript = transcript
         self._interop, self._clock = interop or Interop(), clock or Clock()
         # They go on rising when a monitor starts this source again.
         self._numbers = itertools.count(FIRST_NUMBER + self._clock.now_ns() // US)
@@ -65,7 +68,7 @@ class HostSource:
 
     def _start(self) -> Iterator[AnyRecord]:
         try:
-            self._link = Link(self._interop, self._clock)  # PowerShell starts while nvidia-smi runs
+            self._link = Link(self._interop, self._clock, self._transcript)  # it starts while nvidia-smi runs
         except OSError as error:
             yield from self._describe(adapters.list_cards(self._interop))
             yield from self._refuse(None, refusals.no_interop(error))

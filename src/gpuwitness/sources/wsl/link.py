@@ -23,10 +23,11 @@ class LinkError(Exception):
 class Link:
     """Creating it starts the observer. Everything that it says piles up in `inbox`."""
 
-    def __init__(self, interop: Interop, clock: Clock) -> None:
+    def __init__(self, interop: Interop, clock: Clock, transcript: str | None = None) -> None:
+        """`transcript` is a file that gets every line as well."""
         self.inbox: list[AnyMessage] = []
         self.windows_clock = WindowsClock()
-        self._clock = clock
+        self._clock, self._transcript = clock, transcript
         self._program = interop.start("Observer", OBSERVER_FILES, [str(id) for id in events.IDS])
         self._lines: deque[bytes] = deque()
         self._due, self._frequency, self._complaint = 0, 1, ""
@@ -64,6 +65,9 @@ class Link:
             if not lines and left_ns <= 0:
                 raise LinkError(f"the observer on Windows was silent for {format_duration(timeout_ns)}")
             self._lines += lines
+            if self._transcript:
+                with open(self._transcript, "ab") as file:
+                    file.writelines(line + b"\n" for line in lines)
 
     def _take(self, line: bytes) -> AnyMessage | None:
         """Anything else is PowerShell's own output. A damaged message shows in the next one's number."""

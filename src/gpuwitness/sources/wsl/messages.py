@@ -1,5 +1,8 @@
 """What the observer on Windows says: a JSON object a line, numbered, with a time in its own ticks."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
 import msgspec
 
 
@@ -56,3 +59,10 @@ class Tally(Message, frozen=True):
 
 AnyMessage = Hello | Clock | Event | Counters | Names | Tally
 decoder: msgspec.json.Decoder[AnyMessage] = msgspec.json.Decoder(AnyMessage)
+
+
+def among(lines: Iterable[bytes]) -> Iterator[AnyMessage]:
+    """Leaves out PowerShell's own output."""
+    for line in lines:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            yield decoder.decode(line)
