@@ -23,6 +23,7 @@ class ProcessLoad(ProcessReport, kw_only=True):
     container_id: str | None
     pod_uid: str | None
     slurm_job_id: str | None
+    pbs_job_id: str | None = None
 
 
 class GpuLoad(GpuReport, kw_only=True):

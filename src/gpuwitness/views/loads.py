@@ -96,8 +96,8 @@ def _command(process: ProcessLoad) -> str:
 
 
 def _workload(process: ProcessLoad) -> str:
-    if process.slurm_job_id:
-        return f"job {process.slurm_job_id}"
+    if job_id := process.slurm_job_id or process.pbs_job_id:
+        return f"job {job_id}"
     return f"pod {process.pod_uid[:8]}" if process.pod_uid else (process.container_id or "")[:12]
 
 

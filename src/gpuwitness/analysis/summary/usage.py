@@ -14,7 +14,7 @@ from gpuwitness.report.accounts import account_of
 from gpuwitness.report.figures import Figures, known_joules
 from gpuwitness.report.snapshot import identity
 
-_FIELDS = {"user": "user", "container": "container_id", "pod": "pod_uid", "job": "slurm_job_id"}
+_FIELDS = {"user": "user", "container": "container_id", "pod": "pod_uid", "job": "job_id"}
 
 
 class Usage(msgspec.Struct):
