@@ -10,6 +10,7 @@ from gpuwitness.api.printable import for_caller
 from gpuwitness.evidence.job import Rules
 from gpuwitness.pipelines.read.period import Moment, parse_moment
 from gpuwitness.pipelines.read.report import report_of
+from gpuwitness.pipelines.run.ranks import find_launch
 from gpuwitness.pipelines.run.request import Request
 from gpuwitness.pipelines.run.supervisor import supervise
 from gpuwitness.report import Report
@@ -35,6 +36,7 @@ def run(
     request = Request(
         command=[os.fspath(word) for word in command],
         rules=checked(rules or Rules()),
+        launch=find_launch(),
         environment={os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
         timeout_ns=None if timeout is None else nanoseconds("timeout", timeout),
         capture=capture_path(output),

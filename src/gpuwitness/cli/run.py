@@ -15,11 +15,15 @@ from gpuwitness.cli._faults import CommandWithFaults, faults_option
 from gpuwitness.cli._options import DURATION, arguments_option, rule_options, rules_from
 from gpuwitness.cli._output import say, width
 from gpuwitness.cli._placeholders import OUTPUT
+from gpuwitness.cli._signals import noting_signals
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.files import Kind, Output, Owner
 from gpuwitness.pipelines.run import inheritance
 from gpuwitness.pipelines.run import request as requests
-from gpuwitness.pipelines.run.supervisor import Outcome, supervise
+from gpuwitness.pipelines.run.ranks import find_launch
+from gpuwitness.pipelines.run.recording import Outcome
+from gpuwitness.pipelines.run.supervisor import supervise
+from gpuwitness.units import format_duration
 from gpuwitness.views.terminal import printable
 
 if TYPE_CHECKING:
@@ -29,6 +33,11 @@ if TYPE_CHECKING:
 
 VERDICT_STATUS = {"exclusive": 0, "contended": 121, "unqualified": 122}
 TIMED_OUT, OWN_FAILURE = 124, 125
+_NEEDS_A_JOB = {
+    "kernels": "CUPTI cannot be loaded into a process that is already running",
+    "timeout": "to stop watching after a time, use --duration",
+    "retry": "a process that is already running cannot be started again",
+}
 
 
 @click.command("run", cls=CommandWithFaults, context_settings={"allow_interspersed_args": False})
@@ -59,12 +68,13 @@ TIMED_OUT, OWN_FAILURE = 124, 125
     "--container", "containers", multiple=True, metavar="ID|NAME", help="Count this container as the job."
 )
 @click.option("--cgroup", "cgroups", multiple=True, metavar="PATH", help="Count this cgroup as the job.")
+@click.option("--duration", type=DURATION, help="Without a JOB: watch for at most this long.")
 @click.option(
     "--kernels", is_flag=True, help="Record the job's kernels and copies, by loading CUPTI into it."
 )
 @faults_option
 @rule_options
-@click.argument("job", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- JOB [ARGUMENT]...")
+@click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="[-- JOB [ARGUMENT]...]")
 def command(job: tuple[str, ...], **options: Any) -> int:
     """Run a job and say whether it had the GPU to itself.
 
@@ -75,6 +85,9 @@ def command(job: tuple[str, ...], **options: Any) -> int:
       122  unqualified      126, 127  the job could not be run, or was not found
     A job that fails gives its own status.
 
+    Without a JOB it watches what --pid, --container or --cgroup name, until those
+    pids have ended, --duration is over, or Ctrl-C.
+
     In a FILE, {host}, {rank}, {job} and {pid} are filled in.
 
     \b
@@ -83,14 +96,19 @@ def command(job: tuple[str, ...], **options: Any) -> int:
       gpuwitness run --wait --retry 3 -o run.gpuw --json run.json -- ./bench
       gpuwitness run --kernels --faults --html run.html -- python train.py
       gpuwitness run -- docker run --gpus all my-image
+      gpuwitness run --pid 4242 --duration 1m
     """
+    _check_usage(job, options)
     if len(set(map(os.path.realpath, named := _named(options)))) < len(named):
         raise click.UsageError("two of -o, --json and --html name the same file")
     user = requests.find_user(options["user"]) if options["user"] else None
     with ExitStack() as stack:
         json, html = _open_reports(options, requests.inputs_of(job), requests.owner_of(user), stack)
         request = _request(job, user, options)
-        outcome = _run_until_exclusive(request, options["wait"], options["retry"])
+        if job:
+            outcome = _run_until_exclusive(request, options["wait"], options["retry"])
+        else:
+            outcome = _attach(request, options["wait"], options["duration"])
         if not options["arguments"]:
             from gpuwitness.report.arguments import without_others_arguments
 
@@ -103,6 +121,20 @@ def command(job: tuple[str, ...], **options: Any) -> int:
     if outcome.end.status or not is_kept:
         return outcome.end.status or OWN_FAILURE
     return 0 if options["no_fail"] else VERDICT_STATUS[outcome.report.verdict or "unqualified"]
+
+
+def _check_usage(job: tuple[str, ...], options: dict[str, Any]) -> None:
+    if job:
+        if options["duration"] is not None:
+            raise click.UsageError("--duration is for watching without a JOB; to end a JOB, use --timeout")
+        return
+    if not (options["pids"] or options["containers"] or options["cgroups"]):
+        raise click.UsageError("give a JOB to run after --, or what to watch with --pid, --container or --cgroup")
+    if options["duration"] == 0:
+        raise click.BadParameter("it must be more than 0", param_hint="--duration")
+    for name, why in _NEEDS_A_JOB.items():
+        if options[name]:
+            raise click.UsageError(f"--{name} needs a JOB to run: {why}")
 
 
 def _named(options: dict[str, Any]) -> list[Path]:
@@ -133,6 +165,7 @@ def _request(
         rules=rules_from(options),
         roots=requests.find_roots(options["pids"]),
         scope=requests.find_scope(options["containers"], options["cgroups"]),
+        launch=find_launch() if job else None,
         user=user,
         environment=inheritance.environment(),
         timeout_ns=options["timeout"] or None,
@@ -151,14 +184,29 @@ def _run_until_exclusive(request: requests.Request, wait: bool, retries: int) ->
             rewind_input()
         if wait:
             _wait(request)
-        outcome = supervise(request)
-        from gpuwitness.views import text
-
-        say(f"\ngpuwitness: {text.render(outcome.report, width())}")
+        _show(outcome := supervise(request))
         end = outcome.end
         if outcome.report.verdict == "exclusive" or end.status or end.timed_out or outcome.was_interrupted:
             break
     return outcome
+
+
+def _attach(request: requests.Request, wait: bool, duration_ns: int | None) -> Outcome:
+    from gpuwitness.pipelines.run.attach import attach
+
+    if wait:
+        _wait(request)
+    with noting_signals() as signals:
+        how_long = f"for {format_duration(duration_ns)}, or " if duration_ns else ""
+        say(f"gpuwitness: watching {how_long}until Ctrl-C")
+        _show(outcome := attach(request, duration_ns, signals))
+    return outcome
+
+
+def _show(outcome: Outcome) -> None:
+    from gpuwitness.views import text
+
+    say(f"\ngpuwitness: {text.render(outcome.report, width())}")
 
 
 def _wait(request: requests.Request) -> None:

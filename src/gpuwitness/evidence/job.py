@@ -37,6 +37,10 @@ class Job(Record, tag="job", frozen=True):
     rules: Rules = Rules()
     rank: int | None = None
     """The command's own, if a launcher started one of us for each rank."""
+    launch: str | None = None
+    """The same for all ranks of one launch on one machine, and for nobody else."""
+    attached: bool = False
+    """We started nothing, and `command` says what we watch. The figures cover only that time."""
 
     def __post_init__(self) -> None:
         """Also runs on decoding, so the secrets in an older capture are masked too."""
@@ -49,8 +53,15 @@ class JobScope(Record, tag="job_scope", frozen=True):
     containers: tuple[str, ...] = ()
     """Ids or their beginnings."""
     cgroups: tuple[str, ...] = ()
+    roots: tuple[ProcessKey, ...] = ()
+    """These processes and their descendants."""
+    ranks: tuple[tuple[ProcessKey, int], ...] = ()
+    """The root and number of other ranks of the launch. Each has an observer of its own."""
 
     def includes(self, process: Process) -> bool:
+        """Leaves out the other ranks."""
+        if process.is_under(self.roots):
+            return True
         ids = (found for path in process.cgroups for found in _CONTAINER_ID.findall(path))
         folders = tuple(f"{cgroup.rstrip('/')}/" for cgroup in self.cgroups)
         return any(found.startswith(self.containers) for found in ids) or any(

@@ -1,6 +1,6 @@
 """Who processes are, and which of them hold a context."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import msgspec
@@ -43,6 +43,10 @@ class Process(Record, tag="process", frozen=True):
     @property
     def key(self) -> ProcessKey:
         return self.pid, self.start_ticks
+
+    def is_under(self, roots: Iterable[ProcessKey]) -> bool:
+        """Whether it is one of them, or descends from one."""
+        return any(root == self.key or root in self.ancestors for root in roots)
 
 
 class Exit(Record, tag="exit", frozen=True):

@@ -171,10 +171,28 @@ class Resolver:
     # The job
 
     def is_job(self, process: Process) -> bool:
-        job = self.analysis.job
-        if job and not {process.key, *process.ancestors}.isdisjoint(job.roots):
-            return True
-        return any(scope.includes(process) for scope in self.analysis.job_scopes)
+        return self._is_own(process) or self._other_rank(process) is not None
+
+    def rank(self, owner: Owner) -> int | None:
+        """Of a process of the job, if a launcher started one gpuwitness for each rank."""
+        job, process = self.analysis.job, self.process(owner)
+        if not (job and process):
+            return None
+        return job.rank if self._is_own(process) else self._other_rank(process)
+
+    @property
+    def has_only_other_ranks(self) -> bool:
+        """The job was seen on this GPU, but nothing that this gpuwitness started."""
+        processes = list(map(self.process, self.job_owners))
+        return bool(processes) and all(process and not self._is_own(process) for process in processes)
+
+    def _is_own(self, process: Process) -> bool:
+        job, scopes = self.analysis.job, self.analysis.job_scopes
+        return bool(job and process.is_under(job.roots)) or any(scope.includes(process) for scope in scopes)
+
+    def _other_rank(self, process: Process) -> int | None:
+        ranks = (each for scope in self.analysis.job_scopes for each in scope.ranks)
+        return next((rank for root, rank in ranks if process.is_under([root])), None)
 
     def belongs(self, owner: Owner) -> bool | None:
         """Whether it is part of the job. None if that is proven neither way."""

@@ -7,7 +7,7 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.bars import Lanes, join_timelines
 from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.analysis.summary.combine import join, merge
-from gpuwitness.evidence.job import Rules
+from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.pipelines.read.attach_profile import Placed, ProfiledCapture, attach
 from gpuwitness.pipelines.read.inputs import Inputs, Progress, Source, inputs_of, name_of
@@ -42,7 +42,7 @@ def report_of_inputs(
     end: Moment | None = None,
     lanes: Lanes | None = None,
 ) -> Report:
-    """Each file is judged by itself, but for a PyTorch trace that belongs to one of the captures.
+    """Each file is judged by itself, but for a capture's PyTorch traces and the other ranks of its launch.
 
     `rules` gets those that a file's job ran under, if it has one, and gives those to analyse it by.
     """
@@ -51,10 +51,11 @@ def report_of_inputs(
     captures: dict[Path, Analysis] = {}
     traces: dict[Path, list[Placed]] = {}
 
-    def analyse(source: Source | ProfiledCapture) -> Analysis:
+    def analyse(source: Source | ProfiledCapture, more_of_job: Iterable[JobScope] = ()) -> Analysis:
         own_lanes: list[Lanes] = []
 
         def follow(analysis: Analysis, parts: int) -> None:
+            analysis.job_scopes += more_of_job
             if lanes:
                 own_lanes.append(lanes.share(len(inputs.paths) * parts))
                 own_lanes[-1].follow(analysis)
@@ -71,7 +72,7 @@ def report_of_inputs(
         if origin := source.recording.origin if isinstance(source, Imported) else None:
             _mark_imported(report, origin)
         report.notes += analysed.notes
-        reports[source.path] = _file(source.path, report, origin), report
+        reports[source.path] = _file(source.path, report, origin, analysed.parts), report
         return analysed.parts[0]
 
     def attach_or_analyse(source: Source) -> None:
@@ -81,10 +82,12 @@ def report_of_inputs(
             analyse(source)
 
     inputs.read(attach_or_analyse, captures_first=True)
-    for path, placed in traces.items():
-        with inputs.opened(path) as source:
-            assert isinstance(source, CaptureReader)
-            analyse(ProfiledCapture(source, placed))
+    for path, analysis in captures.items():
+        missed = _missed_ranks(analysis, captures.values())
+        if missed or path in traces:
+            with inputs.opened(path) as source:
+                assert isinstance(source, CaptureReader)
+                analyse(ProfiledCapture(source, traces[path]) if path in traces else source, missed)
     if lanes:
         lanes.timelines = [timeline for path in inputs.paths for timeline in timelines.get(path, ())]
     (file, report), *others = in_order = [reports[path] for path in inputs.paths if path in reports]
@@ -94,6 +97,16 @@ def report_of_inputs(
         report.files = [file]
     report.notes += inputs.notes()
     return report
+
+
+def _missed_ranks(analysis: Analysis, captures: Iterable[Analysis]) -> list[JobScope]:
+    """The other ranks of its launch that its own observer did not find in time."""
+    if not ((own := analysis.job) and own.launch):
+        return []
+    jobs = (each.job for each in captures if each.job and each.job.launch == own.launch)
+    ranks = {(root, job.rank) for job in jobs if job.rank != own.rank for root in job.roots[:1]}
+    ranks.difference_update(*(scope.ranks for scope in analysis.job_scopes))
+    return [JobScope(ranks=((root, rank),)) for root, rank in ranks if rank is not None]
 
 
 def _mark_history(report: Report, analysed: Analysed, period: Period) -> None:
@@ -120,14 +133,15 @@ def _mark_imported(report: Report, origin: Origin) -> None:
             row.unnamed_because = "not named in the file"
 
 
-def _file(path: Path, report: Report, origin: Origin | None) -> FileReport:
+def _file(path: Path, report: Report, origin: Origin | None, parts: list[Analysis]) -> FileReport:
+    own_rank = next((part.job.rank for part in parts if part.job), None)
     return FileReport(
         path=name_of(path),
         format=origin.format if origin else "capture",
         verdict=report.verdict,
         start_ns=report.start_ns,
         end_ns=report.end_ns,
-        rank=origin.rank if origin else None,
+        rank=origin.rank if origin else own_rank,
         hostname=report.hostname,
         job=report.job,
     )

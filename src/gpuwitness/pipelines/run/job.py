@@ -26,7 +26,8 @@ _INTERRUPTIONS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 class JobProcess:
     """The job shares our files, terminal and process group, as it would under `time`."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: Sequence[str] = ()) -> None:
+        """`shown` goes on the subreaper's command line, for others to read."""
         self.interruptions: set[int] = set()
         """The signals that have come and would have ended us."""
         self._procfs = Procfs()
@@ -34,7 +35,7 @@ class JobProcess:
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             theirs.set_inheritable(True)
-            line = [sys.executable, "-I", "-S", subreaper.__file__, str(theirs.fileno())]
+            line = [sys.executable, "-I", "-S", subreaper.__file__, str(theirs.fileno()), *shown]
             # Naming a directory keeps `subprocess` from using posix_spawn, which leaves two signals ignored.
             self._subreaper = subprocess.Popen(line, close_fds=False, cwd=".")
         finally:

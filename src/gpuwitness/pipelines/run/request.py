@@ -11,6 +11,7 @@ from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.files import Owner
 from gpuwitness.pipelines.run.containers import container_id
+from gpuwitness.pipelines.run.ranks import Launch
 from gpuwitness.sources import platforms
 from gpuwitness.sources.faults import Mode
 from gpuwitness.sources.procfs import Procfs
@@ -27,6 +28,7 @@ class Request:
     roots: tuple[ProcessKey, ...] = ()
     """Processes that count as the job beside the command, with their descendants."""
     scope: JobScope = field(default_factory=JobScope)
+    launch: Launch | None = None
     user: pwd.struct_passwd | None = None
     environment: Mapping[bytes, bytes] = field(default_factory=lambda: dict(os.environb))
     timeout_ns: int | None = None

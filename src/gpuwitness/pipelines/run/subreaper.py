@@ -3,7 +3,7 @@
 It adopts the orphans of the job and of nothing else. That makes "descends from the subreaper" an exact test,
 also for a process that daemonises, whatever other children the supervisor has or inherits.
 
-Messages are marshalled tuples on the socket whose number is the only argument.
+Messages are marshalled tuples on the socket whose number is the first argument.
 """
 
 import contextlib

@@ -3,48 +3,22 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
-from gpuwitness.errors import GpuwitnessError
-from gpuwitness.evidence.job import Job, JobEnd, JobScope
-from gpuwitness.evidence.stream import Frame
-from gpuwitness.pipelines.run.background_analysis import BackgroundAnalysis
+from gpuwitness.evidence.job import JobEnd, JobScope
 from gpuwitness.pipelines.run.containers import ContainerRun
 from gpuwitness.pipelines.run.job import Descendants, JobProcess
-from gpuwitness.pipelines.run.request import Request, as_text, inputs_of, owner_of
+from gpuwitness.pipelines.run.recording import Outcome, Recording
+from gpuwitness.pipelines.run.request import Request, as_text
 from gpuwitness.sources.faults.descriptors import FdServer
 from gpuwitness.sources.kernels import injection
 from gpuwitness.sources.runner.observer import Observer
 from gpuwitness.units import FOREVER, MS, SECOND
 
-if TYPE_CHECKING:
-    from gpuwitness.report import Report
-    from gpuwitness.report.bars import Timeline
-    from gpuwitness.storage.capture.writer import CaptureWriter
-
 KILL_AFTER_NS = 5 * SECOND
 """How long a job that has timed out gets between SIGTERM and SIGKILL."""
 DESCENDANTS_GRACE_NS = 2 * SECOND
 """How long descendants that hold a GPU get to finish after the command has ended."""
-
-
-class Outcome(NamedTuple):
-    """How a run went."""
-
-    report: "Report"
-    end: JobEnd
-    interruptions: set[int]
-    """The signals that would have ended us, and went to the job."""
-    error: GpuwitnessError | None
-    """A failure of ours that came after the job had started, and was not allowed to disturb it."""
-    timelines: Sequence["Timeline"] = ()
-
-    @property
-    def was_interrupted(self) -> bool:
-        return bool(self.interruptions)
 
 
 def supervise(request: Request) -> Outcome:
@@ -57,44 +31,23 @@ def supervise(request: Request) -> Outcome:
             source, environment = injection.plan(environment, job_uid, request.attaches)
             sources.append(source)
         observer = stack.enter_context(Observer(sources, request.timeouts))
-        process = stack.enter_context(JobProcess())
+        process = stack.enter_context(JobProcess(request.launch.arguments if request.launch else ()))
         container = stack.enter_context(ContainerRun(request.command, request.user))
 
-        stack.callback((analysis := BackgroundAnalysis(request.wants_timelines)).wait)
-        writer = _open_capture(request.capture, request, stack) if request.capture else None
-        prelude: list[Frame] = []
         descendants = Descendants(process.is_descendant)
-        observer.sinks = [analysis.feed, descendants.feed, prelude.append]
-        observer.sinks += (fd_server.feed for fd_server in fd_servers)
-        observer.begin()
-        if request.rules.gpus:
-            analysis.check_gpus(request.rules.gpus)
+        recording = Recording(request, observer, [each.feed for each in (descendants, *fd_servers)], stack)
         roots = (*process.wait_until_ready(), *request.roots)
-        command = tuple(map(as_text, request.command))
-        observer.emit(Job(time.monotonic_ns(), command, roots, request.rules), request.scope)
+        recording.start_job(tuple(map(as_text, request.command)), roots)
 
         with process.forwarding_signals():
             process.launch(container.command, environment, request.user)
-            observer.sinks.remove(prelude.append)
-            if writer:  # only now, so that a mistyped command does not cost an earlier capture
-                observer.sinks.insert(0, writer.feed)
-                for frame in prelude:
-                    writer.feed(frame)
+            recording.keep()
             status, timed_out = _follow(observer, process, container, request.timeout_ns)
             if not (timed_out or request.attaches):
                 _wait_for(descendants, observer)
             observer.emit(end := JobEnd(time.monotonic_ns(), status, timed_out))
-            observer.end()
-            error = _close(writer.close) if writer else None
-        return Outcome(analysis.report(), end, process.interruptions, error, analysis.timelines)
-
-
-def _open_capture(path: Path, request: Request, stack: ExitStack) -> "CaptureWriter":
-    from gpuwitness.storage.capture.writer import CaptureWriter
-
-    writer = CaptureWriter(path, inputs=inputs_of(request.command), owner=owner_of(request.user))
-    stack.callback(writer.discard)
-    return writer
+            recording.close()
+        return recording.outcome(end, process.interruptions)
 
 
 def _follow(
@@ -123,11 +76,3 @@ def _wait_for(descendants: Descendants, observer: Observer) -> None:
     deadline_ns = time.monotonic_ns() + DESCENDANTS_GRACE_NS
     while descendants.hold_a_gpu() and time.monotonic_ns() < deadline_ns:
         observer.pump(20 * MS)
-
-
-def _close(close: Callable[[], None]) -> GpuwitnessError | None:
-    try:
-        close()
-    except GpuwitnessError as error:
-        return error
-    return None

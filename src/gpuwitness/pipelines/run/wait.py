@@ -11,6 +11,7 @@ from gpuwitness.analysis.measure.totals import Totals
 from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import Job
+from gpuwitness.pipelines.run.ranks import OtherRanks
 from gpuwitness.pipelines.run.request import Request
 from gpuwitness.report import ProcessReport
 from gpuwitness.sources.runner.observer import Observer
@@ -45,6 +46,8 @@ def _becomes_quiet(request: Request, on_busy: OnBusy) -> bool:
     with Observer(request.sources, request.timeouts) as observer:
         analysis = Analysis(step_ns=SECOND)
         observer.sinks.append(analysis.feed)
+        if request.launch:
+            observer.sinks.append(OtherRanks(request.launch, observer.emit).feed)
         observer.begin()
         observer.emit(Job(time.monotonic_ns(), (), request.roots, request.rules), request.scope)
         devices, busy = gpus_to_wait_for(list(analysis.devices.values()), request), []
