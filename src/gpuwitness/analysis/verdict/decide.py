@@ -53,6 +53,7 @@ def decide(run: RunFacts) -> Decision:
         covered = [gpu for gpu in run.gpus if gpu.device in named]
     else:
         covered = [gpu for gpu in run.gpus if not run.has_job or gpu.may_have_job]
+        covered = [gpu for gpu in covered if not gpu.is_left_to_other_ranks] or covered
     of_run = _findings(run, "run")
     scopes: tuple[Scope, ...] = ("job", "gpu") if run.has_job else ("gpu",)
     found = {gpu: _findings(gpu, *scopes) for gpu in covered or run.gpus}

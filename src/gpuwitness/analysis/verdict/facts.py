@@ -71,6 +71,14 @@ class GpuFacts:
         is_doubted = self.coverage.is_unobserved or ids.may_hide_part_of_job or ids.lists_host_pids
         return bool(is_seen or is_doubted or self.in_margin)
 
+    @property
+    def is_left_to_other_ranks(self) -> bool:
+        """Only they used it, and their own observers judge it."""
+        ids = self.ids
+        if not ids.has_only_other_ranks or ids.job_has_kernels or ids.may_hide_part_of_job:
+            return False
+        return not (self.coverage.gaps or self.in_margin or self.neighbours.unidentified)
+
     @cached_property
     def job_may_have_computed(self) -> bool:
         """A stay in the window is the job's or may be, or a sample names it where the trace shows nothing."""
