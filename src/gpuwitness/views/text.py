@@ -165,7 +165,7 @@ def _visit(row: ProcessReport) -> Presence | None:
 
 
 def _process(row: ProcessReport, gpu: GpuReport, origin_ns: int) -> list[str]:
-    when, ran = "", row.ran if row.stays else row.activity
+    when, ran = "", row.ran if row.stays else row.activity or (row.ran if row.role == "job" else None)
     if (visit := _visit(row)) and visit.held_ns is not None and row.role != "job":
         # Of a neighbour, what matters is the part that fell in the job's window.
         row, ran = replace(row, **Figures.of(visit)._asdict(), stays=visit.stays), visit

@@ -179,12 +179,17 @@ class Analysis:
                 self.regions += (row for row in record.ended if row[1] <= row[2])
             case Job():
                 self.job = record
+                if record.attached:
+                    self.totals.from_ns = max(self.totals.from_ns, record.t_ns)
+                    self.totals.gpus.clear()
                 for device in self.devices.values():
                     device.start_job(record.t_ns)
             case JobScope():
                 self.job_scopes.append(record)
             case JobEnd():
                 self.job_end = record
+                if self.job and self.job.attached:
+                    self.totals.to_ns = min(self.totals.to_ns, record.t_ns)
                 for device in self.devices.values():
                     device.mark(record.t_ns)
             case _ if isinstance(record, ActivityRecord):
