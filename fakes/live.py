@@ -39,6 +39,7 @@ def environment(folder, **more):
         "PYTHONPATH": path,
         "SYNTHETIC_GPU": str(folder),
         "XDG_STATE_HOME": str(folder),
+        "XDG_CONFIG_HOME": str(folder),
         **more,
     }
 
@@ -132,11 +133,15 @@ class LiveFiles(Files):
     def read(self, path):
         if path == "/proc/driver/nvidia/version":
             return World.driver.encode()
-        made_up = _log().with_name(f"cgroup-{path.split('/')[2]}")
-        return made_up.read_bytes() if path.endswith("/cgroup") and made_up.exists() else super().read(path)
+        return made_up_cgroups(path) or super().read(path)
 
     def readlink(self, path):
         return as_on_the_host(path) or super().readlink(path)
+
+
+def made_up_cgroups(path):
+    made_up = path.endswith("/cgroup") and _log().with_name(f"cgroup-{path.split('/')[2]}")
+    return made_up.read_bytes() if made_up and made_up.exists() else None
 
 
 def as_on_the_host(path):
@@ -158,7 +163,8 @@ def install(patch=setattr):
 
     from gpuwitness.sources import platforms
 
-    plan, readlink = platforms.plan, Files.readlink
+    plan, read, readlink = platforms.plan, Files.read, Files.readlink
+    patch(Files, "read", lambda self, path: made_up_cgroups(path) or read(self, path))
     patch(platforms, "plan", lambda poll: [replace(s, factory=f"fakes.live:{s.name}") for s in plan(poll)])
     patch(Files, "readlink", lambda self, path: as_on_the_host(path) or readlink(self, path))
 
