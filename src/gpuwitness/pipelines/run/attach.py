@@ -6,13 +6,11 @@ from contextlib import ExitStack
 
 from gpuwitness.analysis.timing import SAMPLE_REACH_NS
 from gpuwitness.evidence.job import JobEnd
-from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.pipelines.run.recording import Outcome, Recording
-from gpuwitness.pipelines.run.request import Request
+from gpuwitness.pipelines.run.request import Request, is_running
 from gpuwitness.sources.faults.descriptors import FdServer
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.runner.observer import Observer
-from gpuwitness.sources.system import Files
 from gpuwitness.units import FOREVER, MS
 
 _LOOK_NS = 50 * MS
@@ -40,16 +38,6 @@ def attach(request: Request, duration_ns: int | None, signals: Sequence[int]) ->
             observer.pump(left_ns)
         recording.close()
         return recording.outcome(end, set(signals))
-
-
-def is_running(key: ProcessKey) -> bool:
-    """A zombie is not, unless only its first thread has ended."""
-    procfs, pid = Procfs(), key[0]
-    try:
-        is_zombie = Files().read(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"Z")
-    except OSError:
-        return False
-    return procfs.key(pid) == key and not (is_zombie and len(procfs.thread_ids(pid)) < 2)
 
 
 def _describe(request: Request) -> tuple[str, ...]:

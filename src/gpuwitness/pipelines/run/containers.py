@@ -1,75 +1,146 @@
 """A container is a child of its daemon, not of its client, so the job has to learn its id."""
 
 import os
-import pwd
 import re
+import secrets
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
-from gpuwitness.errors import GpuwitnessError
+from gpuwitness.evidence.job import JobScope
+from gpuwitness.pipelines.run.container_command import ContainerCommand, parse
+from gpuwitness.pipelines.run.container_exec import ExecFinder
+from gpuwitness.pipelines.run.request import INSPECT, Request, environment_for
+from gpuwitness.units import MS
 
-_CLIENTS = ("docker", "podman")
+_ID = re.compile(rb"^[0-9a-f]{64}", re.MULTILINE)
+_ASK_EVERY_NS = 100 * MS
+_LAST_ANSWER_S = 5
 
 
 class ContainerRun:
-    """Adds `--cidfile` to a plain `docker run` or `podman run`. Any other command stays as it is."""
+    """Follows a client's `run`, `compose run`, `start -a` or `exec`. Any other command stays as it is.
 
-    def __init__(self, command: Sequence[str], user: pwd.struct_passwd | None) -> None:
-        self.command = list(command)
-        self._folder: str | None = None
+    `command` is the one to start. Then `look` often, and `conclude` when it has ended.
+    """
+
+    def __init__(self, request: Request, stack: ExitStack) -> None:
+        self.command = list(request.command)
+        self._request, self._stack = request, stack
+        self._id: str | None = None
         self._cidfile: Path | None = None
-        words = self.command[1:3]
-        is_run = words[:1] == ["run"] or words == ["container", "run"]
-        if not (is_run and os.path.basename(command[0]) in _CLIENTS):
-            return
-        if own := _own_cidfile(command):
-            self._cidfile = None if own.exists() else own  # an old file names an old container
-            return
-        self._folder = tempfile.mkdtemp(prefix="gpuwitness-")
+        self._query: _Query | None = None
+        self._exec: ExecFinder | None = None
+        if line := parse(self.command):
+            self._prepare(line)
+
+    def look(self) -> Iterator[JobScope]:
+        """Gives the container once. With --rm, both it and podman's file soon go."""
+        if self._exec:
+            self._exec.look()
+        if not self._id:
+            self._id = self._read_cidfile() or (self._query and self._query.answer())
+            if self._id and not self._exec:
+                yield JobScope(containers=(self._id,))
+
+    def conclude(self) -> Iterator[JobScope]:
+        if self._query and not self._id:
+            self._query.finish()
+        yield from self.look()
+        if self._exec and (scope := self._exec.conclude(self._id)):
+            yield scope
+
+    def _prepare(self, line: ContainerCommand) -> None:
+        options, arguments = line.options, line.arguments
+        if line.verb == "exec" and arguments[1:] and not options.keys() & {"-d", "--detach"}:
+            self._exec = ExecFinder(arguments[1:])
+            if not line.is_compose:
+                self._ask(line, *INSPECT, arguments[0])
+        elif line.verb == "start" and arguments and options.keys() & {"-a", "--attach", "-i", "--interactive"}:
+            self._ask(line, *INSPECT, arguments[0])
+        elif line.verb == "run" and line.is_compose:
+            if line.program.startswith("docker"):
+                self._add_label(line)
+        elif line.verb == "run" and "--cidfile" in options:
+            own = Path(options["--cidfile"])
+            self._cidfile = None if os.path.lexists(own) else own  # an old file names an old container
+        elif line.verb == "run" and (line.sudo or {}).keys() & {"-u", "--user"}:  # who may not use our folder
+            self._add_label(line)
+        elif line.verb == "run":
+            self._add_cidfile(line)
+
+    def _add_cidfile(self, line: ContainerCommand) -> None:
+        folder = tempfile.mkdtemp(prefix="gpuwitness-")
+        self._stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        if user := self._request.user:
+            os.chown(folder, user.pw_uid, user.pw_gid)
+        self._cidfile = Path(folder, "cid")
+        self.command.insert(line.options_at, f"--cidfile={self._cidfile}")
+
+    def _add_label(self, line: ContainerCommand) -> None:
+        label = f"gpuwitness.run={secrets.token_hex(8)}"
+        if self._ask(line, "ps", "--all", "--quiet", "--no-trunc", f"--filter=label={label}"):
+            self.command.insert(line.options_at, f"--label={label}")
+
+    def _ask(self, line: ContainerCommand, *question: str) -> bool:
+        """With the job's rights. We never raise our own, so through sudo only if we are root already."""
+        if line.sudo is not None and os.geteuid() != 0:
+            return False
+        user = self._request.user if line.sudo is None else None
+        how: dict[str, Any] = {"env": environment_for(user, self._request.environment)}
         if user:
-            os.chown(self._folder, user.pw_uid, user.pw_gid)
-        self._cidfile = Path(self._folder, "cid")
-        self.command.insert(self.command.index("run", 1) + 1, f"--cidfile={self._cidfile}")
+            groups = os.getgrouplist(user.pw_name, user.pw_gid)
+            how |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
+        self._query = _Query([*line.client, *question], how)
+        self._stack.callback(self._query.close)
+        return True
 
-    def __enter__(self) -> "ContainerRun":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
-
-    def new_id(self) -> str | None:
-        """The container's id, once. Ask often: podman removes the file with the container."""
+    def _read_cidfile(self) -> str | None:
         with suppress(OSError):
-            if self._cidfile and (found := re.match(rb"[0-9a-f]{64}", self._cidfile.read_bytes())):
-                self._cidfile = None
-                return found[0].decode()
+            return self._cidfile and _one_id(self._cidfile.read_bytes())
         return None
 
 
-def container_id(name: str) -> str:
-    """An id of 12 digits or more stands for itself. Anything else is put to docker and podman."""
-    if re.fullmatch(r"[0-9a-f]{12,64}", name):
-        return name
-    for client in _CLIENTS:
-        with suppress(OSError, subprocess.SubprocessError):
-            query = [client, "container", "inspect", "--format", "{{.Id}}", "--", name]
-            answer = subprocess.run(
-                query, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True
-            )
-            if found := re.match(rb"[0-9a-f]{64}", answer.stdout):
-                return found[0].decode()
-    raise GpuwitnessError(f"--container {name}: neither docker nor podman knows it; give 12 digits of its id")
+class _Query:
+    """Asks a client for a container's id, again and again, and never keeps the observer waiting."""
+
+    def __init__(self, line: Sequence[str], how: dict[str, Any]) -> None:
+        self._line, self._how = line, how
+        self._process: subprocess.Popen[bytes] | None = None
+        self._due_ns = 0
+
+    def answer(self) -> str | None:
+        if self._process is None and time.monotonic_ns() >= self._due_ns:
+            quiet, pipe = subprocess.DEVNULL, subprocess.PIPE
+            with suppress(OSError):
+                self._process = subprocess.Popen(
+                    self._line, stdin=quiet, stdout=pipe, stderr=quiet, start_new_session=True, **self._how
+                )
+        if not (self._process and self._process.stdout) or self._process.poll() is None:
+            return None
+        os.set_blocking(self._process.stdout.fileno(), False)  # a child of its may keep the pipe open
+        output = self._process.stdout.read() or b""
+        self.close()
+        self._due_ns = time.monotonic_ns() + _ASK_EVERY_NS
+        return _one_id(output)
+
+    def finish(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            if self._process:
+                self._process.wait(_LAST_ANSWER_S)
+
+    def close(self) -> None:
+        if self._process:
+            with self._process:
+                self._process.kill()
+        self._process = None
 
 
-def _own_cidfile(command: Sequence[str]) -> Path | None:
-    for word, following in zip(command, [*command[1:], ""], strict=True):
-        if word == "--cidfile":
-            return Path(following)
-        if word.startswith("--cidfile="):
-            return Path(word.partition("=")[2])
-    return None
+def _one_id(text: bytes) -> str | None:
+    found = _ID.findall(text)
+    return found[0].decode() if len(found) == 1 else None

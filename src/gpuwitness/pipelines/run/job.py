@@ -17,6 +17,7 @@ from gpuwitness.evidence.processes import Census, ProcessKey
 from gpuwitness.evidence.secrets import masked
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.run import inheritance, subreaper
+from gpuwitness.pipelines.run.request import environment_for
 from gpuwitness.sources.procfs import Procfs
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -65,10 +66,7 @@ class JobProcess:
     ) -> None:
         if not command[0]:
             raise LaunchError("cannot run '': No such file or directory", 127)
-        environment = dict(environment)
-        if user:
-            name = os.fsencode(user.pw_name)
-            environment |= {b"HOME": os.fsencode(user.pw_dir), b"USER": name, b"LOGNAME": name}
+        environment = environment_for(user, environment)
         mask = [int(number) for number in self._mask]
         identity = user and (user.pw_name, user.pw_uid, user.pw_gid)
         words, ignored = list(map(os.fsencode, command)), inheritance.ignored_signals()

@@ -2,7 +2,10 @@
 
 import os
 import pwd
+import re
+import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,13 +13,17 @@ from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.files import Owner
-from gpuwitness.pipelines.run.containers import container_id
+from gpuwitness.pipelines.run.container_command import CLIENTS
 from gpuwitness.pipelines.run.ranks import Launch
 from gpuwitness.sources import platforms
 from gpuwitness.sources.faults import Mode
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.runner.observer import Timeouts
 from gpuwitness.sources.source import SourceSpec
+from gpuwitness.sources.system import Files
+
+INSPECT = "container", "inspect", "--format", "{{.Id}}", "--"
+"""With a container's name, this asks a client for its id."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,13 @@ def owner_of(user: pwd.struct_passwd | None) -> Owner | None:
     return (user.pw_uid, user.pw_gid) if user else None
 
 
+def environment_for(user: pwd.struct_passwd | None, given: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    if not user:
+        return dict(given)
+    name = os.fsencode(user.pw_name)
+    return {**given, b"HOME": os.fsencode(user.pw_dir), b"USER": name, b"LOGNAME": name}
+
+
 def as_text(word: str) -> str:
     """An argument need not be UTF-8, and evidence must be."""
     return os.fsencode(word).decode(errors="replace")
@@ -76,11 +90,35 @@ def find_roots(pids: Sequence[int]) -> tuple[ProcessKey, ...]:
     return tuple(roots)
 
 
+def is_running(key: ProcessKey) -> bool:
+    """A zombie is not, unless only its first thread has ended."""
+    procfs, pid = Procfs(), key[0]
+    try:
+        is_zombie = Files().read(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"Z")
+    except OSError:
+        return False
+    return procfs.key(pid) == key and not (is_zombie and len(procfs.thread_ids(pid)) < 2)
+
+
 def find_scope(containers: Sequence[str], cgroups: Sequence[str]) -> JobScope:
     paths = tuple(map(_cgroup_path, cgroups))
     if "/" in paths:
         raise GpuwitnessError("--cgroup names the root, which would make every process part of the job")
-    return JobScope(tuple(map(container_id, containers)), paths)
+    return JobScope(tuple(map(_container_id, containers)), paths)
+
+
+def _container_id(name: str) -> str:
+    """An id of 12 digits or more stands for itself. Anything else is put to each client."""
+    if re.fullmatch(r"[0-9a-f]{12,64}", name):
+        return name
+    for client in CLIENTS:
+        with suppress(OSError, subprocess.SubprocessError):
+            answer = subprocess.run(
+                [client, *INSPECT, name], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True
+            )
+            if found := re.match(rb"[0-9a-f]{64}", answer.stdout):
+                return found[0].decode()
+    raise GpuwitnessError(f"--container {name}: none of {', '.join(CLIENTS)} knows it; give 12 digits of its id")
 
 
 def _cgroup_path(path: str) -> str:

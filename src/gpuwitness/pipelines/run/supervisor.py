@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import ExitStack
 
-from gpuwitness.evidence.job import JobEnd, JobScope
+from gpuwitness.evidence.job import JobEnd
 from gpuwitness.pipelines.run.containers import ContainerRun
 from gpuwitness.pipelines.run.job import Descendants, JobProcess
 from gpuwitness.pipelines.run.recording import Outcome, Recording
@@ -32,7 +32,7 @@ def supervise(request: Request) -> Outcome:
             sources.append(source)
         observer = stack.enter_context(Observer(sources, request.timeouts))
         process = stack.enter_context(JobProcess(request.launch.arguments if request.launch else ()))
-        container = stack.enter_context(ContainerRun(request.command, request.user))
+        container = ContainerRun(request, stack)
 
         descendants = Descendants(process.is_descendant)
         recording = Recording(request, observer, [each.feed for each in (descendants, *fd_servers)], stack)
@@ -58,8 +58,8 @@ def _follow(
     timed_out = ended = False
     while not ended:
         ended = observer.pump(deadline_ns - time.monotonic_ns(), also=[process.fileno()])
-        if found := container.new_id():
-            observer.emit(JobScope(containers=(found,)))
+        for scope in container.conclude() if ended else container.look():
+            observer.emit(scope)
         if not ended and time.monotonic_ns() >= deadline_ns:
             process.signal_all(signal.SIGKILL if timed_out else signal.SIGTERM)
             process.signal_all(signal.SIGCONT)
