@@ -7,6 +7,7 @@ import msgspec
 
 from gpuwitness.evidence.job import Rules
 from gpuwitness.files import output_path
+from gpuwitness.pipelines.run.rules_file import find_rules
 from gpuwitness.units import FOREVER, SECOND
 
 PathLike = str | os.PathLike[str]
@@ -18,6 +19,11 @@ def checked(rules: Rules) -> Rules:
         return msgspec.convert(msgspec.to_builtins(rules), Rules)
     except msgspec.ValidationError as error:
         raise TypeError(f"rules: {error}") from None
+
+
+def given_or_kept(rules: Rules | None) -> Rules:
+    """Without any, those of the project's or the user's file."""
+    return find_rules() if rules is None else checked(rules)
 
 
 def capture_path(output: PathLike | None) -> Path | None:

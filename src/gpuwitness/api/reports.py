@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from gpuwitness.api.arguments import PathLike, capture_path, checked, nanoseconds
+from gpuwitness.api.arguments import PathLike, capture_path, checked, given_or_kept, nanoseconds
 from gpuwitness.api.printable import for_caller
 from gpuwitness.evidence.job import Rules
 from gpuwitness.pipelines.read.period import Moment, parse_moment
@@ -35,7 +35,7 @@ def run(
     environment = os.environ if env is None else env
     request = Request(
         command=[os.fspath(word) for word in command],
-        rules=checked(rules or Rules()),
+        rules=given_or_kept(rules),
         launch=find_launch(),
         environment={os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
         timeout_ns=None if timeout is None else nanoseconds("timeout", timeout),

@@ -12,7 +12,7 @@ from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.analysis.timing import LISTED_LATE_NS, SAMPLE_REACH_NS
-from gpuwitness.api.arguments import PathLike, capture_path, checked
+from gpuwitness.api.arguments import PathLike, capture_path, given_or_kept
 from gpuwitness.api.printable import for_caller
 from gpuwitness.api.regions import RegionQueue
 from gpuwitness.api.settling import Settling
@@ -35,9 +35,9 @@ def watch(*, rules: Rules | None = None, output: PathLike | None = None, argumen
     """Judges the block of a `with` statement. The job is this process and its descendants.
 
     The block must wait for its own GPU work before it ends. `output` keeps the capture.
-    `arguments` keeps those of other people's processes in the report.
+    `arguments` keeps those of other people's processes in the report. `rules` replace those of a file.
     """
-    return Watch(checked(rules or Rules()), capture_path(output), arguments)
+    return Watch(given_or_kept(rules), capture_path(output), arguments)
 
 
 class Watch:

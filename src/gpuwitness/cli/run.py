@@ -12,7 +12,7 @@ import click
 
 from gpuwitness.cli import _files
 from gpuwitness.cli._faults import CommandWithFaults, faults_option
-from gpuwitness.cli._options import DURATION, arguments_option, rule_options, rules_from
+from gpuwitness.cli._options import DURATION, FILE, arguments_option, rule_options, rules_from
 from gpuwitness.cli._output import say, width
 from gpuwitness.cli._placeholders import OUTPUT
 from gpuwitness.cli._signals import noting_signals
@@ -22,6 +22,7 @@ from gpuwitness.pipelines.run import inheritance
 from gpuwitness.pipelines.run import request as requests
 from gpuwitness.pipelines.run.ranks import find_launch
 from gpuwitness.pipelines.run.recording import Outcome
+from gpuwitness.pipelines.run.rules_file import find_rules, read_rules
 from gpuwitness.pipelines.run.supervisor import supervise
 from gpuwitness.units import format_duration
 from gpuwitness.views.terminal import printable
@@ -74,6 +75,9 @@ _NEEDS_A_JOB = {
 )
 @faults_option
 @rule_options
+@click.option(
+    "--config", type=FILE, metavar="FILE", help="Take the rules from this file. /dev/null has none."
+)
 @click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="[-- JOB [ARGUMENT]...]")
 def command(job: tuple[str, ...], **options: Any) -> int:
     """Run a job and say whether it had the GPU to itself.
@@ -87,6 +91,9 @@ def command(job: tuple[str, ...], **options: Any) -> int:
 
     Without a JOB it watches what --pid, --container or --cgroup name, until those
     pids have ended, --duration is over, or Ctrl-C.
+
+    Rules also come from [tool.gpuwitness] in the nearest pyproject.toml, or else
+    from ~/.config/gpuwitness/config.toml. The options are added to them.
 
     In a FILE, {host}, {rank}, {job} and {pid} are filled in.
 
@@ -162,7 +169,7 @@ def _request(
 ) -> requests.Request:
     return requests.Request(
         command=job,
-        rules=rules_from(options),
+        rules=rules_from(options, read_rules(options["config"]) if options["config"] else find_rules(user=user)),
         roots=requests.find_roots(options["pids"]),
         scope=requests.find_scope(options["containers"], options["cgroups"]),
         launch=find_launch() if job else None,
