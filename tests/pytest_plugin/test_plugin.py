@@ -143,3 +143,12 @@ def test_a(gpu_bench, work):
     assert saved.read_bytes() == before
     refused = run(tests, "--gpuwitness", "--gpuwitness-save=conftest.py")
     assert refused.returncode == 4 and "is not a file of timings" in refused.stderr
+
+
+def test_the_rules_of_the_project_hold(run, tmp_path):
+    tests, file = "def test_it(work): work(is_visited=True)", tmp_path / "pyproject.toml"
+    file.write_text(f'[tool.gpuwitness]\nallow = ["{sys.executable.rpartition("/")[2]}"]')
+    run(tests, "--gpuwitness")
+    assert properties(tmp_path)["test_it"]["gpuwitness_verdict"] == "exclusive"
+    file.write_text("[tool.gpuwitness]\nalow = []")
+    assert "ERROR: gpuwitness: the rules in" in run(tests, "--gpuwitness").stderr

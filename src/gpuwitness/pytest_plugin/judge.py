@@ -5,8 +5,11 @@ from typing import Any
 
 import pytest
 from _pytest.runner import runtestprotocol
+from msgspec.structs import replace
 
 import gpuwitness
+from gpuwitness.errors import GpuwitnessError
+from gpuwitness.pipelines.run.rules_file import find_rules
 from gpuwitness.pytest_plugin import TIMINGS
 from gpuwitness.pytest_plugin.outcome import Outcome
 from gpuwitness.report import Reason
@@ -19,7 +22,11 @@ class Judge:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._options = config, config.option
-        self._rules = gpuwitness.Rules(allow=tuple(config.option.gpuwitness_allow))
+        try:
+            kept = find_rules(config.rootpath)
+        except GpuwitnessError as error:
+            raise pytest.UsageError(f"gpuwitness: {error}") from None
+        self._rules = replace(kept, allow=(*kept.allow, *config.option.gpuwitness_allow))
         if config.option.gpuwitness_reruns < 0:
             raise pytest.UsageError("--gpuwitness-reruns must be 0 or more")
 
