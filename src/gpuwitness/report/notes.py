@@ -1,4 +1,4 @@
-"""What a report says about its files and profilers. None of it bears on a verdict."""
+"""What a report says about its files, profilers and desktop. None of it bears on a verdict."""
 
 from gpuwitness.report import Reason
 
@@ -46,6 +46,11 @@ NOTES = {
     "not_recorded": (
         "The history lacks {lacks}, from {when}.",
         "Who ran then is unknown. It was not written, not written yet, or has been damaged or removed.",
+    ),
+    "desktop": (
+        "If that was only your desktop, the options below make the run {verdict}. "
+        "To keep them, set {keys} in {file}.",
+        "{options}",
     ),
     "not_judged": (
         "This file has no job, so the verdict does not cover it.",

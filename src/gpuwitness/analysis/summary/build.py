@@ -12,6 +12,7 @@ from gpuwitness.analysis.summary.findings import findings
 from gpuwitness.analysis.summary.memory.build import summarise
 from gpuwitness.analysis.summary.processes import Rows
 from gpuwitness.analysis.summary.regions import regions_of
+from gpuwitness.analysis.verdict.advice import advised
 from gpuwitness.analysis.verdict.decide import decide
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.evidence.job import Rules
@@ -24,7 +25,8 @@ _ALL_ENGINES = "compute", "graphics", "copy", "video"
 
 def build_report(analysis: Analysis, rules: Rules | None = None, on_rows: OnRows | None = None) -> Report:
     """Figures cover `analysis.totals`. `rules` replace those that the job ran under."""
-    decision = decide(run := RunFacts(analysis, rules))
+    run = RunFacts(analysis, rules)
+    decision = advised(run, analysis.job, decide(run))
     unix_ns, log, host = analysis.wall_clock.unix_ns, analysis.coverage_log, analysis.process_table.host
     gpus = [_gpu(gpu, decision.by_gpu.get(gpu), on_rows) for gpu in run.gpus]
     return Report(
