@@ -27,7 +27,15 @@ def attached(start, tmp_path):
     """Starts `run`, and returns once it is watching."""
 
     def attached(*options):
-        line = [*live.GPUWITNESS, "run", "-o", tmp_path / "run.gpuw", "--json", tmp_path / "run.json", *options]
+        line = [
+            *live.GPUWITNESS,
+            "run",
+            "-o",
+            tmp_path / "run.gpuw",
+            "--json",
+            tmp_path / "run.json",
+            *options,
+        ]
         process = start(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
         until((tmp_path / "run.gpuw").exists)
         return process

@@ -114,7 +114,11 @@ def test_an_option_is_added_only_where_it_belongs(line):
 @pytest.mark.parametrize(
     ("line", "options", "arguments"),
     [
-        ("docker exec -itu root -w/src box ls -l", {"-i": "", "-t": "", "-u": "root", "-w": "/src"}, "box ls -l"),
+        (
+            "docker exec -itu root -w/src box ls -l",
+            {"-i": "", "-t": "", "-u": "root", "-w": "/src"},
+            "box ls -l",
+        ),
         ("docker container start box --attach", {"--attach": ""}, "box --attach"),
     ],
 )

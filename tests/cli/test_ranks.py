@@ -91,7 +91,9 @@ def test_ranks_of_one_launch_are_one_job(machine, tmp_path, name):
 
 def test_a_stranger_from_the_same_launcher_with_the_same_variables_is_an_intruder(machine, tmp_path):
     ranks = [machine.rank(TORCH.format(n), n, 3) for n in (0, 1)]
-    reports = machine.reports(machine.launch("torchrun", *ranks, f"{TORCH.format(1)} {machine.program(2, 3)}"))
+    reports = machine.reports(
+        machine.launch("torchrun", *ranks, f"{TORCH.format(1)} {machine.program(2, 3)}")
+    )
     assert verdicts([*reports, reported(tmp_path / "0.gpuw", tmp_path / "1.gpuw")]) == ["contended"] * 3
     assert rows(reports[0]) == [("job", 0), ("job", 1), ("other", None)]
 

@@ -45,7 +45,9 @@ def write(tmp_path, monkeypatch):
 )
 def test_every_rule_can_be_kept(write, name, heading, encoding):
     path = write(name, heading + ALL, encoding)
-    assert find_rules() == Rules(("1", "GPU-7"), ("ollama",), ("slack",), 15, 2_000_000, True, True, str(path))
+    assert find_rules() == Rules(
+        ("1", "GPU-7"), ("ollama",), ("slack",), 15, 2_000_000, True, True, str(path)
+    )
 
 
 def test_the_nearest_project_with_rules_comes_before_the_user(write, tmp_path):
@@ -68,7 +70,10 @@ def test_someone_elses_file_in_a_public_folder_is_passed_over(write, tmp_path):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("display_budget = 5", "display_budget is not a rule; the keys are gpu, allow, display, display-budget"),
+        (
+            "display_budget = 5",
+            "display_budget is not a rule; the keys are gpu, allow, display, display-budget",
+        ),
         ('allow = "ollama"', "Expected `array`, got `str` - at `allow`"),
         ('allow = ["4242"]', "give a name"),
         ("display-budget = 101", "<= 100"),

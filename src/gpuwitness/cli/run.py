@@ -136,7 +136,9 @@ def _check_usage(job: tuple[str, ...], options: dict[str, Any]) -> None:
             raise click.UsageError("--duration is for watching without a JOB; to end a JOB, use --timeout")
         return
     if not (options["pids"] or options["containers"] or options["cgroups"]):
-        raise click.UsageError("give a JOB to run after --, or what to watch with --pid, --container or --cgroup")
+        raise click.UsageError(
+            "give a JOB to run after --, or what to watch with --pid, --container or --cgroup"
+        )
     if options["duration"] == 0:
         raise click.BadParameter("it must be more than 0", param_hint="--duration")
     for name, why in _NEEDS_A_JOB.items():
@@ -169,7 +171,9 @@ def _request(
 ) -> requests.Request:
     return requests.Request(
         command=job,
-        rules=rules_from(options, read_rules(options["config"]) if options["config"] else find_rules(user=user)),
+        rules=rules_from(
+            options, read_rules(options["config"]) if options["config"] else find_rules(user=user)
+        ),
         roots=requests.find_roots(options["pids"]),
         scope=requests.find_scope(options["containers"], options["cgroups"]),
         launch=find_launch() if job else None,

@@ -16,7 +16,6 @@ from gpuwitness.pipelines.run.rules_file import read_rules
 from tests.support.recordings import changed, report_of
 
 
-
 def linux(name, kind="graphics", length_ms=1):
     """A program that opens a window while the job runs."""
     played = recording(visited_by(OTHER, length_ms=length_ms), [JOB_LISTED, (OTHER, kind, 900, None)])
@@ -51,7 +50,9 @@ def test_the_line_and_the_file_that_are_offered_make_the_run_exclusive(scene, op
     note = advice(stream := scene())
     assert (report_of(stream).verdict, note.remedy) == ("contended", options)
     typed = rules_from(command.make_context("run", shlex.split(options)).params)
-    (file := tmp_path / "config.toml").write_text(re.search("set (.*) in ~", note.message)[1].replace(" and ", "\n"))
+    (file := tmp_path / "config.toml").write_text(
+        re.search("set (.*) in ~", note.message)[1].replace(" and ", "\n")
+    )
     for rules in (typed, read_rules(file)):
         assert report_of(stream, **asdict(rules)).verdict == "exclusive"
 
@@ -74,4 +75,7 @@ def test_nothing_is_offered_where_it_is_not_just_the_desktop(scene):
 def test_for_srun_the_remedy_is_to_go_inside(program, fits):
     stream = changed(frames(recording([], [])), Job, lambda job: replace(job, command=(program, "train")))
     (reason,) = report_of(stream).reasons
-    assert ("srun [OPTION]... gpuwitness run" in reason.remedy, "--container" in reason.remedy) == (fits, not fits)
+    assert ("srun [OPTION]... gpuwitness run" in reason.remedy, "--container" in reason.remedy) == (
+        fits,
+        not fits,
+    )

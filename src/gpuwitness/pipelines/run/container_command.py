@@ -40,7 +40,8 @@ _VERBS = {
         "--unsetenv-all --use-api-socket"
     ),
     "exec": _only(
-        "-e -u -w --cidfile --detach-keys --env --env-file --index --preserve-fd --preserve-fds --user --workdir"
+        "-e -u -w --cidfile --detach-keys --env --env-file --index --preserve-fd --preserve-fds --user "
+        "--workdir"
     ),
     "start": _only("-f --checkpoint --checkpoint-dir --detach-keys --filter"),
 }

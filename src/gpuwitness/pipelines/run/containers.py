@@ -44,7 +44,7 @@ class ContainerRun:
         if self._exec:
             self._exec.look()
         if not self._id:
-            self._id = self._read_cidfile() or (self._query and self._query.answer())
+            self._id = self._query.answer() if self._query else self._read_cidfile()
             if self._id and not self._exec:
                 yield JobScope(containers=(self._id,))
 
@@ -61,7 +61,9 @@ class ContainerRun:
             self._exec = ExecFinder(arguments[1:])
             if not line.is_compose:
                 self._ask(line, *INSPECT, arguments[0])
-        elif line.verb == "start" and arguments and options.keys() & {"-a", "--attach", "-i", "--interactive"}:
+        elif (
+            line.verb == "start" and arguments and options.keys() & {"-a", "--attach", "-i", "--interactive"}
+        ):
             self._ask(line, *INSPECT, arguments[0])
         elif line.verb == "run" and line.is_compose:
             if line.program.startswith("docker"):
@@ -102,7 +104,7 @@ class ContainerRun:
 
     def _read_cidfile(self) -> str | None:
         with suppress(OSError):
-            return self._cidfile and _one_id(self._cidfile.read_bytes())
+            return _one_id(self._cidfile.read_bytes()) if self._cidfile else None
         return None
 
 

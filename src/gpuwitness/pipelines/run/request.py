@@ -114,11 +114,17 @@ def _container_id(name: str) -> str:
     for client in CLIENTS:
         with suppress(OSError, subprocess.SubprocessError):
             answer = subprocess.run(
-                [client, *INSPECT, name], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True
+                [client, *INSPECT, name],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=10,
+                check=True,
             )
             if found := re.match(rb"[0-9a-f]{64}", answer.stdout):
                 return found[0].decode()
-    raise GpuwitnessError(f"--container {name}: none of {', '.join(CLIENTS)} knows it; give 12 digits of its id")
+    raise GpuwitnessError(
+        f"--container {name}: none of {', '.join(CLIENTS)} knows it; give 12 digits of its id"
+    )
 
 
 def _cgroup_path(path: str) -> str:

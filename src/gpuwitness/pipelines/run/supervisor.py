@@ -35,7 +35,8 @@ def supervise(request: Request) -> Outcome:
         container = ContainerRun(request, stack)
 
         descendants = Descendants(process.is_descendant)
-        recording = Recording(request, observer, [each.feed for each in (descendants, *fd_servers)], stack)
+        sinks = [descendants.feed, *(fd_server.feed for fd_server in fd_servers)]
+        recording = Recording(request, observer, sinks, stack)
         roots = (*process.wait_until_ready(), *request.roots)
         recording.start_job(tuple(map(as_text, request.command)), roots)
 
