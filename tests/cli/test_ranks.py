@@ -113,6 +113,15 @@ def test_unrelated_commands_of_one_shell_are_intruders(machine, tmp_path, pair):
     assert verdicts([reports[0], reported(tmp_path / "0.gpuw", tmp_path / "1.gpuw")]) == ["contended"] * 2
 
 
+def test_a_late_rank_does_not_wait_for_one_that_is_on_the_gpu_already(machine):
+    run, hold = shlex.join([*live.GPUWITNESS, "run"]), "until [ -e done ]; do sleep 0.05; done"
+    early = f"{TORCH.format(0)} {run} -- sh -c {shlex.quote(f'{shlex.join(live.job(60))} & {hold}; kill $!')}"
+    late = f"{TORCH.format(1)} {run} --wait --json 1.json -- {shlex.join(live.job())}; touch done"
+    launcher = machine.launch("torchrun", early, f"until [ -s gpu.log ]; do sleep 0.05; done; {late}")
+    (report,) = machine.reports(launcher)
+    assert (report["verdict"], rows(report)) == ("exclusive", [("job", 0), ("job", 1)])
+
+
 def test_a_joint_report_knows_a_rank_that_the_observer_missed(machine, tmp_path):
     machine.reports(machine.launch("torchrun", *(machine.rank(TORCH.format(n), n) for n in (0, 1))))
     writer = CaptureWriter(missed := tmp_path / "missed.gpuw")
