@@ -12,7 +12,7 @@ import click
 
 from gpuwitness.cli import _files
 from gpuwitness.cli._faults import CommandWithFaults, faults_option
-from gpuwitness.cli._options import DURATION, FILE, arguments_option, rule_options, rules_from
+from gpuwitness.cli._options import DURATION, FILE, arguments_option, rule_options, rules_from, top_option
 from gpuwitness.cli._output import say, width
 from gpuwitness.cli._placeholders import OUTPUT
 from gpuwitness.cli._signals import noting_signals
@@ -46,6 +46,7 @@ _NEEDS_A_JOB = {
 @click.option("--json", "json_path", type=OUTPUT, metavar="FILE", help="Write the report as JSON.")
 @_files.option
 @arguments_option
+@top_option
 @click.option("--timeout", type=DURATION, help="End the job after this long, with status 124.")
 @click.option("--wait", is_flag=True, help="Start only when the GPU has been quiet for a second.")
 @click.option(
@@ -113,9 +114,9 @@ def command(job: tuple[str, ...], **options: Any) -> int:
         json, html = _open_reports(options, requests.inputs_of(job), requests.owner_of(user), stack)
         request = _request(job, user, options)
         if job:
-            outcome = _run_until_exclusive(request, options["wait"], options["retry"])
+            outcome = _run_until_exclusive(request, options["wait"], options["retry"], options["top"])
         else:
-            outcome = _attach(request, options["wait"], options["duration"])
+            outcome = _attach(request, options["wait"], options["duration"], options["top"])
         if not options["arguments"]:
             from gpuwitness.report.arguments import without_others_arguments
 
@@ -187,7 +188,7 @@ def _request(
     )
 
 
-def _run_until_exclusive(request: requests.Request, wait: bool, retries: int) -> Outcome:
+def _run_until_exclusive(request: requests.Request, wait: bool, retries: int, top: int) -> Outcome:
     rewind_input: Callable[[], object] = inheritance.input_rewinder() if retries else lambda: None
     for attempt in range(retries + 1):
         if attempt:
@@ -195,14 +196,14 @@ def _run_until_exclusive(request: requests.Request, wait: bool, retries: int) ->
             rewind_input()
         if wait:
             _wait(request)
-        _show(outcome := supervise(request))
+        _show(outcome := supervise(request), top)
         end = outcome.end
         if outcome.report.verdict == "exclusive" or end.status or end.timed_out or outcome.was_interrupted:
             break
     return outcome
 
 
-def _attach(request: requests.Request, wait: bool, duration_ns: int | None) -> Outcome:
+def _attach(request: requests.Request, wait: bool, duration_ns: int | None, top: int) -> Outcome:
     from gpuwitness.pipelines.run.attach import attach
 
     if wait:
@@ -210,14 +211,14 @@ def _attach(request: requests.Request, wait: bool, duration_ns: int | None) -> O
     with noting_signals() as signals:
         how_long = f"for {format_duration(duration_ns)}, or " if duration_ns else ""
         say(f"gpuwitness: watching {how_long}until Ctrl-C")
-        _show(outcome := attach(request, duration_ns, signals))
+        _show(outcome := attach(request, duration_ns, signals), top)
     return outcome
 
 
-def _show(outcome: Outcome) -> None:
+def _show(outcome: Outcome, top: int) -> None:
     from gpuwitness.views import text
 
-    say(f"\ngpuwitness: {text.render(outcome.report, width())}")
+    say(f"\ngpuwitness: {text.render(outcome.report, width(), top)}")
 
 
 def _wait(request: requests.Request) -> None:

@@ -115,7 +115,11 @@ def _reasons(reasons: list[Reason], width: int) -> Iterator[str]:
         kind = [reason for reason in reasons if reason.code == code]
         for reason in kind[:_MOST_OF_A_KIND]:
             yield from wrap(f"{reason.message} [{code}]", "  * ", width)
-            yield from (click.style(line, dim=True) for line in wrap(reason.remedy, "    ", width))
+            is_to_paste = reason.remedy.startswith("--")
+            remedy = (
+                [f"    {printable(reason.remedy)}"] if is_to_paste else wrap(reason.remedy, "    ", width)
+            )
+            yield from (click.style(line, dim=True) for line in remedy)
         if len(kind) > _MOST_OF_A_KIND:
             yield f"  * {len(kind) - _MOST_OF_A_KIND:,} more like that. [{code}]"
 

@@ -49,7 +49,7 @@ class Resolver:
         process, client = self.process(owner), self.clients.get(owner)
         pid, name = (process.pid, process.name) if process else (None, None)
         script = script_of(name, process.command) if process else None
-        rank = self.analysis.kernels.ranks.get(process.pid if process else owner.driver_pid)
+        rank = self._rank(owner)
         if client:
             name = name or client.name
             why = None if name else "gone when we looked"
@@ -173,9 +173,11 @@ class Resolver:
     def is_job(self, process: Process) -> bool:
         return self._is_own(process) or self._other_rank(process) is not None
 
-    def rank(self, owner: Owner) -> int | None:
-        """Of a process of the job, if a launcher started one gpuwitness for each rank."""
+    def _rank(self, owner: Owner) -> int | None:
+        """By its own word, or else by that of a launcher that started one gpuwitness for each rank."""
         job, process = self.analysis.job, self.process(owner)
+        if (own := self.analysis.kernels.ranks.get(process.pid if process else owner.driver_pid)) is not None:
+            return own
         if not (job and process):
             return None
         return job.rank if self._is_own(process) else self._other_rank(process)

@@ -74,7 +74,6 @@ class Rows:
             **self._waited(owners)._asdict(),
             energy_joules=None if self._totals.joules is None or figures.busy_ns is None else use.joules,
             role=role,
-            rank=self._ids.rank(owner),
             excused_by=excused_by,
             stays=None if figures.held_ns is None else use.stays,
             ran=Period(unix_ns(use.first_ns), unix_ns(use.last_ns)) if use.first_ns <= use.last_ns else None,
