@@ -7,6 +7,7 @@ from contextlib import closing
 EPOCH_NS = 1_750_000_000 * 10**9
 UUID = "0a1b2c3d-0000-4000-8000-00000000000{}"
 RESTORE_START, SAVE_END = 8, 7
+NVTX_MARK, NVTX_PUSH_POP, NVTX_START_END = 34, 59, 60
 
 _WORK = "start, end, deviceId, globalPid"
 TABLES = {
@@ -20,6 +21,10 @@ TABLES = {
     "diagnostics": ("DIAGNOSTIC_EVENT", "globalPid, text"),
     "kernels": ("CUPTI_ACTIVITY_KIND_KERNEL", f"{_WORK}, demangledName"),
     "graphs": ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", f"{_WORK}, graphId"),
+    "launched_kernels": ("CUPTI_ACTIVITY_KIND_KERNEL", f"{_WORK}, demangledName, correlationId"),
+    "launched_graphs": ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", f"{_WORK}, graphId, correlationId"),
+    "calls": ("CUPTI_ACTIVITY_KIND_RUNTIME", "start, end, globalTid, correlationId"),
+    "ranges": ("NVTX_EVENTS", "start, end, eventType, globalTid, text, textId"),
     "memsets": ("CUPTI_ACTIVITY_KIND_MEMSET", f"{_WORK}, bytes"),
     "copies": ("CUPTI_ACTIVITY_KIND_MEMCPY", f"{_WORK}, bytes, copyKind, migrationCause, virtualAddress"),
     "gpu_faults": ("CUDA_UM_GPU_PAGE_FAULT_EVENTS", f"{_WORK}, address, numberOfPageFaults, faultAccessType"),

@@ -8,13 +8,19 @@ import hashlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from gpuwitness import __version__
-from gpuwitness.evidence.activity import Activities, ActivitiesUnavailable, ActivityLoss
+from gpuwitness.evidence.activity import (
+    UNKNOWN_LAUNCH,
+    Activities,
+    ActivitiesUnavailable,
+    ActivityLoss,
+    RangeMarks,
+)
 from gpuwitness.evidence.machine import Host, HostClock
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.evidence.processes import Process
@@ -23,9 +29,10 @@ from gpuwitness.intervals import Ints
 from gpuwitness.storage.input_files import Unreadable
 from gpuwitness.units import FOREVER, SECOND, format_duration
 
-OWNER = 2
-"""The columns are start, duration, owner, operation, name, stream, size, grid and block.
-The owner says where it ran."""
+OWNER, DELAY = 2, 9
+"""The columns of work are start, duration, owner, operation, name, stream, size, grid, block and delay.
+The owner says where it ran, and the delay how long after its launch it started."""
+UNKNOWN_DELAY = NEVER_ENDED = -1
 
 
 def records(
@@ -34,7 +41,8 @@ def records(
     if unfinished := int((columns[1] < 0).sum()):
         yield ActivityLoss(pid, unfinished, "Some records end before they start, and are left out.")
         columns = columns[:, columns[1] >= 0]
-    starts, durations, _, operations, names, streams, sizes, grids, blocks = columns
+    starts, durations, _, operations, names, streams, sizes, grids, blocks, delays = columns
+    launches = np.where(delays < 0, UNKNOWN_LAUNCH, (starts - delays).clip(START_NS))
     distinct, indices = np.unique(names, return_inverse=True)
     yield Activities(
         gpu,
@@ -48,7 +56,27 @@ def records(
         names=tuple(map(name_of, distinct.tolist())),
         grids=grids.tobytes(),
         blocks=blocks.tobytes(),
+        launches_ns=launches.tobytes() if launches.any() else b"",
     )
+
+
+def marks_of(ranges: Ints) -> Ints:
+    """A row for each start and end, as either is due at its own time.
+
+    A range's columns are start, duration, owner, thread, name and id. A mark's second says if it starts.
+    """
+    starts, ends = ranges.copy(), ranges[:, ranges[1] != NEVER_ENDED]
+    ends[0] += ends[1]
+    starts[1], ends[1] = True, False
+    return np.hstack([starts, ends])
+
+
+def range_marks(pid: int | None, marks: Ints, names_of: Callable[[list[int]], Iterable[str]]) -> RangeMarks:
+    times, is_start, _, threads, numbers, ids = marks
+    starts, indices, names = is_start > 0, np.full(len(times), -1, np.int32), dict[str, int]()
+    indices[starts] = [names.setdefault(name, len(names)) for name in names_of(numbers[starts].tolist())]
+    narrow = indices.tobytes(), threads.astype(np.uint32).tobytes()
+    return RangeMarks(pid, times.tobytes(), ids.tobytes(), *narrow, tuple(names))
 
 
 def no_kernels(cause: str, remedy: str) -> Iterator[ActivitiesUnavailable | ActivityLoss]:
@@ -96,6 +124,10 @@ class Chunk:
     def of(cls, convert: Converter, columns: Ints, last_ns: int) -> "Chunk":
         return cls(convert, lambda: columns, columns.shape[1], int(columns[0].min()), last_ns)
 
+    def then(self, change: Callable[[Ints], Ints]) -> "Chunk":
+        """Its columns go through `change` as they are loaded."""
+        return replace(self, load=lambda: change(self.load()))
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -109,6 +141,8 @@ class Recording:
     preamble: list[AnyRecord]
     chunks: list[Chunk]
     has_driver_pids: bool = False
+    ranges: list[Chunk] = field(default_factory=list)
+    """Of range marks. The same recording may come with or without them."""
 
 
 class Imported:
@@ -116,7 +150,8 @@ class Imported:
 
     def __init__(self, path: Path, recording: Recording, progress: Callable[[float], None]) -> None:
         self.path, self.recording, self._progress = path, recording, progress
-        of_chunks = (t_ns for each in recording.chunks for t_ns in (each.first_ns, each.last_ns))
+        self._chunks = [*recording.ranges, *recording.chunks]
+        of_chunks = (t_ns for each in self._chunks for t_ns in (each.first_ns, each.last_ns))
         times = [*recording.bounds_ns, *of_chunks]
         self._first_ns, self._last_ns = min(times, default=0), max(times, default=0)
         if (length_ns := self._last_ns - self._first_ns) > _LONGEST_NS:
@@ -127,7 +162,7 @@ class Imported:
     @property
     def outline(self) -> "Imported":
         """The same span and clock without the rows, which is cheap to read any number of times."""
-        empty = replace(self.recording, bounds_ns=[self._first_ns, self._last_ns], chunks=[])
+        empty = replace(self.recording, bounds_ns=[self._first_ns, self._last_ns], chunks=[], ranges=[])
         return Imported(self.path, empty, no_progress)
 
     @property
@@ -145,7 +180,7 @@ class Imported:
             firsts.setdefault(chunk.convert, chunk)
         for chunk in firsts.values():
             columns = chunk.load()[:, :_FINGERPRINT_ROWS]
-            digest.update((columns[0] + recording.epoch_ns).tobytes() + columns[1:].tobytes())
+            digest.update((columns[0] + recording.epoch_ns).tobytes() + columns[1:DELAY].tobytes())
         pids = tuple(record.pid for record in recording.preamble if isinstance(record, Process))
         rows = sum(chunk.rows for chunk in recording.chunks)
         return recording.origin, pids, rows or self.unix_span_ns, digest.digest()
@@ -162,8 +197,8 @@ class Imported:
         clock = HostClock(START_NS, recording.epoch_ns + self._first_ns, START_NS)
         yield observer.frame(START_NS, [host, recording.origin, clock])
         yield source.frame(START_NS, recording.preamble)
-        done, total = 0, sum(chunk.rows for chunk in recording.chunks)
-        for until_ns, tables in _interleave(recording.chunks):
+        done, total = 0, sum(chunk.rows for chunk in [*self._chunks, *recording.ranges])  # two marks a range
+        for until_ns, tables in _interleave(self._chunks):
             records: list[AnyRecord] = []
             for convert, columns in tables.items():
                 columns[0] += shift_ns

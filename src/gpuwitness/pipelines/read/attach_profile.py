@@ -11,13 +11,24 @@ from msgspec.structs import replace
 
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.evidence.activity import Activities, ActivityHorizon, ActivityPause, ActivityRecord
+from gpuwitness.evidence.activity import (
+    UNKNOWN_LAUNCH,
+    Activities,
+    ActivityHorizon,
+    ActivityPause,
+    ActivityRecord,
+    RangeMarks,
+)
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer
+from gpuwitness.intervals import Ints
 from gpuwitness.pipelines.read.parts import Readable
 from gpuwitness.storage.profile import Imported
 from gpuwitness.units import FOREVER
+
+_RANGE_BITS = 40
+"""Each trace counts its ranges from 0, so each gets a span of ids to itself, below those of --kernels."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class ProfiledCapture:
         frames = self.outline.frames()
         yield (first := next(frames))
         yield Framer("profiles").frame(first.t_ns, _pauses(self._traces), last=True)
-        traces = (_moved(each, f"profile {n}", first.t_ns) for n, each in enumerate(self._traces))
+        traces = (_moved(each, n, first.t_ns) for n, each in enumerate(self._traces))
         yield from heapq.merge(frames, *traces, key=lambda frame: frame.t_ns)
 
 
@@ -90,17 +101,28 @@ def _pauses(traces: Sequence[Placed]) -> Iterator[ActivityPause]:
             yield ActivityPause(pid, start_ns, end_ns)
 
 
-def _moved(placed: Placed, name: str, first_ns: int) -> Iterator[Frame]:
-    framer, shift_ns = Framer(name), placed.start_ns - placed.trace.span_ns()[0]
+def _moved(placed: Placed, number: int, first_ns: int) -> Iterator[Frame]:
+    framer, shift_ns = Framer(f"profile {number}"), placed.start_ns - placed.trace.span_ns()[0]
 
     def move(record: AnyRecord) -> AnyRecord:
-        if not isinstance(record, Activities):
-            return record
-        starts_ns = np.frombuffer(record.starts_ns, np.int64) + shift_ns
-        return replace(record, gpu=placed.gpu, starts_ns=starts_ns.tobytes())
+        if isinstance(record, RangeMarks):
+            range_ids = _plus(record.range_ids, -(number + 1) << _RANGE_BITS)
+            return replace(record, times_ns=_plus(record.times_ns, shift_ns), range_ids=range_ids)
+        if isinstance(record, Activities):
+            is_known = np.frombuffer(record.launches_ns, np.int64) != UNKNOWN_LAUNCH
+            starts, launches = (
+                _plus(record.starts_ns, shift_ns),
+                _plus(record.launches_ns, shift_ns * is_known),
+            )
+            return replace(record, gpu=placed.gpu, starts_ns=starts, launches_ns=launches)
+        return record
 
     yield framer.frame(first_ns, [ActivityHorizon(placed.start_ns)])
     for frame in placed.trace.frames():
         if frame.source != OBSERVER:
             records = (move(record) for record in frame.records if isinstance(record, ActivityRecord))
             yield framer.frame(frame.t_ns + shift_ns, records, frame.last)
+
+
+def _plus(column: bytes, amount: int | Ints) -> bytes:
+    return (np.frombuffer(column, np.int64) + amount).tobytes()

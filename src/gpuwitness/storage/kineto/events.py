@@ -1,24 +1,24 @@
-"""Sifts a trace's events: GPU work into columns, and the rest for whose work it was."""
+"""Sifts a trace's events: GPU work and annotations into columns, and the rest for whose work it was."""
 
 import re
-from array import array
-from decimal import Decimal
-from functools import lru_cache
-from itertools import islice
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from gpuwitness.evidence.activity import DIRECTIONS, UNKNOWN_SIZE, Dimensions, Operation, pack_dimensions
+from gpuwitness.evidence.activity import DIRECTIONS, UNKNOWN_SIZE, Operation
 from gpuwitness.intervals import Ints
+from gpuwitness.storage.calls import Calls
 from gpuwitness.storage.input_files import Unreadable
-from gpuwitness.storage.profile import CHUNK_ROWS
+from gpuwitness.storage.kineto import fields
+from gpuwitness.storage.kineto.fields import NULL
+from gpuwitness.storage.profile import CHUNK_ROWS, DELAY, OWNER, UNKNOWN_DELAY
 from gpuwitness.units import SECOND
 
-_NULL = msgspec.Raw(b"null")
-_T = TypeVar("_T")
-_COLUMNS, _OPERATION = 9, 3
+_OPERATION = 3
 _WORK = {
     "kernel": Operation.KERNEL,
     "gpu_memcpy": Operation.COPY,
@@ -41,27 +41,12 @@ class Event(msgspec.Struct, gc=False):
 
     ph: str | None = None
     cat: str | None = None
-    name: msgspec.Raw = _NULL
-    pid: msgspec.Raw = _NULL
-    ts: msgspec.Raw = _NULL
-    dur: msgspec.Raw = _NULL
-    args: msgspec.Raw = _NULL
-
-
-class _Arguments(msgspec.Struct, gc=False):
-    """What we use of an event's `args`."""
-
-    device: int | None = None
-    stream: int | None = None
-    bytes: int | None = None
-    name: Any = None
-    grid: msgspec.Raw = _NULL
-    block: msgspec.Raw = _NULL
-
-
-_arguments = msgspec.json.Decoder(_Arguments | None, strict=False).decode
-_decimal = msgspec.json.Decoder(Decimal).decode
-_NO_ARGUMENTS = _Arguments()
+    name: msgspec.Raw = NULL
+    pid: msgspec.Raw = NULL
+    tid: msgspec.Raw = NULL
+    ts: msgspec.Raw = NULL
+    dur: msgspec.Raw = NULL
+    args: msgspec.Raw = NULL
 
 
 class Sieve:
@@ -69,7 +54,9 @@ class Sieve:
 
     def __init__(self) -> None:
         self.tables: list[Ints] = []
-        """In the columns of `importers.activities`. The owner is the number of the device."""
+        """In the columns of `profile.records`. The owner is the number of the device."""
+        self.ranges: list[Ints] = []
+        """In the columns of `profile.marks_of`, all of the process whose trace it is."""
         self.names: list[str] = []
         self.bounds_ns: list[int] = []
         self.has_events = self.has_launches = self.has_counter_ranges = False
@@ -80,30 +67,52 @@ class Sieve:
         self._ends_from_zero_ns: list[int] = []
         self._process_names: dict[bytes, Any] = {}
         self._known: dict[bytes, tuple[int, Operation]] = {}
-        self._cells = array("q")
+        self._calls = Calls()
+        self._pending: list[Ints] = []
 
     def add(self, events: list[Event]) -> None:
         self.has_events |= bool(events)
-        try:
-            # Not every trace has an event for its whole length, and to decode each time would be slow.
-            for ordered in (events, reversed(events)):
-                operators = (each for each in ordered if each.cat in _OPERATORS and each.ph == "X")
-                for event in islice(operators, 1):
-                    self.bounds_ns.append(_nanoseconds(event.ts))
-            for event in events:
-                if event.ph == "X":
-                    self._add_span(event)
-                elif event.ph == "M" and bytes(event.name) == b'"process_name"':
-                    self._process_names[bytes(event.pid)] = _lenient(event.args, _Arguments).name
-        except (ValueError, ArithmeticError, msgspec.DecodeError) as error:
-            kind = event.cat or "metadata"
-            raise Unreadable(f"is damaged: a {kind} event cannot be read ({error})") from error
-        if len(self._cells) >= CHUNK_ROWS * _COLUMNS:
-            self._flush()
+        spans: dict[str | None, list[Event]] = defaultdict(list)
+        for event in events:
+            if event.ph == "X":
+                spans[event.cat].append(event)
+            elif event.ph == "M" and bytes(event.name) == b'"process_name"':
+                spans["metadata"].append(event)
+        for category, these in spans.items():
+            try:
+                self._add(category, these)
+            except fields.ERRORS as error:
+                cause = re.sub(r" - at `\$\[\d+\]`|\[\d+\]", "", str(error))  # counted in our batch
+                raise Unreadable(f"is damaged: a {category} event cannot be read ({cause})") from error
 
     def finish(self) -> None:
-        """Kineto writes 0 for a time that CUPTI did not give it. Only near the other times is 0 a time."""
         self._flush()
+        self._drop_untimed()
+        for table in self.tables:  # until here, that column has the correlation ids
+            is_one_process = len(self.launchers) == 1
+            table[DELAY] = self._calls.delays_ns(table[DELAY], table[0]) if is_one_process else UNKNOWN_DELAY
+        if self.ranges:
+            ranges = np.hstack(self.ranges)
+            ranges = ranges[:, (ranges[1] >= 0) & (ranges[OWNER] == self.process()[0])]
+            ranges = ranges[:, np.lexsort((-ranges[1], ranges[0]))]  # of two that start at once, the outer
+            ranges = np.vstack([ranges, np.arange(ranges.shape[1])])
+            self.ranges = [ranges[:, at : at + CHUNK_ROWS] for at in range(0, ranges.shape[1], CHUNK_ROWS)]
+
+    @property
+    def has_kernels(self) -> bool:
+        return any((table[_OPERATION] == Operation.KERNEL).any() for table in self.tables)
+
+    def process(self) -> tuple[int | None, str | None]:
+        """Whose trace it is. On GPU events `pid` is the device, so the host's events have to tell."""
+        pids = self.launchers or self.operators
+        pid = fields.identifier(min(pids)) if len(pids) == 1 else None
+        if pid is None or not 0 <= pid < 10**10:
+            return None, None
+        name = self._process_names.get(min(pids))
+        return pid, name if isinstance(name, str) else None
+
+    def _drop_untimed(self) -> None:
+        """Kineto writes 0 for a time that CUPTI did not give it. Only near the other times is 0 a time."""
         starts_ns = [int(own.min()) for table in self.tables if (own := table[0][table[0] != 0]).size]
         bounds_ns = [t_ns for t_ns in self.bounds_ns if t_ns]
         if min([*starts_ns, *bounds_ns], default=0) <= _LONGEST_START_NS:
@@ -115,76 +124,89 @@ class Sieve:
                 self.untimed += untimed
                 self.tables[number] = table[:, table[0] != 0]
         self.tables = [table for table in self.tables if table.size]
+        self.ranges = [table[:, table[0] != 0] for table in self.ranges]
 
-    @property
-    def has_kernels(self) -> bool:
-        return any((table[_OPERATION] == Operation.KERNEL).any() for table in self.tables)
+    def _add(self, category: str | None, events: list[Event]) -> None:
+        if category in _OPERATORS:
+            self.operators.update([bytes(each.pid) for each in events])
+            # Not every trace has an event for its whole length, and to decode each time would be slow.
+            self.bounds_ns += fields.nanoseconds([events[0].ts, events[-1].ts]).tolist()
+            if category == "user_annotation":
+                _as_far_as_readable(self._add_ranges, events)
+        elif category in _LAUNCHES:
+            self.launchers.update([bytes(each.pid) for each in events])
+            self.has_launches = self.has_launches or any(_KERNEL_LAUNCH.search(each.name) for each in events)
+            _as_far_as_readable(self._add_calls, events)
+        elif category in _WORK:
+            self._add_work(events, _WORK[category])
+        elif category == "Trace":
+            for start_ns, length_ns in _times(events).T.tolist():
+                bounds_ns = self.bounds_ns if start_ns else self._ends_from_zero_ns
+                bounds_ns += start_ns, start_ns + max(0, length_ns)
+        elif category == "cuda_profiler_range":
+            self.has_counter_ranges = True
+        elif category == "metadata":
+            for each in events:
+                self._process_names[bytes(each.pid)] = fields.lenient(each.args, fields.Arguments).name
 
-    def process(self) -> tuple[int | None, str | None]:
-        """Whose trace it is. On GPU events `pid` is the device, so the host's events have to tell."""
-        pids = self.launchers or self.operators
-        digits = min(pids).strip(b'"').removesuffix(b".0") if len(pids) == 1 else b""
-        if not digits.isdigit() or len(digits) > 10:
-            return None, None
-        name = self._process_names.get(min(pids))
-        return int(digits), name if isinstance(name, str) else None
+    def _add_calls(self, events: list[Event]) -> None:
+        ids = fields.correlations([each.args for each in events])
+        starts_ns, durations_ns = _times(events)
+        known = (ids != 0) & (starts_ns != 0) & (durations_ns >= 0)
+        self._calls.add(ids[known], (starts_ns + durations_ns)[known])
+
+    def _add_ranges(self, events: list[Event]) -> None:
+        pids = [fields.identifier(bytes(each.pid)) or 0 for each in events]
+        threads = [fields.identifier(bytes(each.tid)) or 0 for each in events]
+        self.ranges.append(np.vstack([_times(events), pids, threads, self._named(events)[0]]))
+
+    def _add_work(self, events: list[Event], operation: Operation) -> None:
+        arguments, (names, directions) = fields.arguments([each.args for each in events]), self._named(events)
+        pairs = zip(events, arguments, strict=True)
+        columns = [
+            [fields.integer(event.pid) if each.device is None else each.device for event, each in pairs],
+            directions if operation is Operation.COPY else [int(operation)] * len(events),
+            names,
+            [each.stream or 0 for each in arguments],
+            [UNKNOWN_SIZE if each.bytes is None else each.bytes for each in arguments],
+            [fields.dimensions(bytes(each.grid)) for each in arguments],
+            [fields.dimensions(bytes(each.block)) for each in arguments],
+            [each.correlation or 0 for each in arguments],
+        ]
+        self._pending.append(np.vstack([_times(events), np.array(columns, np.int64)]))
+        if sum(each.shape[1] for each in self._pending) >= CHUNK_ROWS:
+            self._flush()
 
     def _flush(self) -> None:
-        if self._cells:
-            self.tables.append(np.array(self._cells, np.int64).reshape(-1, _COLUMNS).T)
-            self._cells = array("q")
+        if self._pending:
+            self.tables.append(np.hstack(self._pending))
+            self._pending = []
 
-    def _add_span(self, event: Event) -> None:
-        if event.cat in _OPERATORS:
-            self.operators.add(bytes(event.pid))
-        elif event.cat in _LAUNCHES:
-            self.launchers.add(bytes(event.pid))
-            self.has_launches = self.has_launches or bool(_KERNEL_LAUNCH.search(bytes(event.name)))
-        elif event.cat in _WORK:
-            self._add_work(event, _WORK[event.cat])
-        elif event.cat == "Trace":
-            start_ns = _nanoseconds(event.ts)
-            end_ns = start_ns + max(0, _nanoseconds(event.dur))
-            (self.bounds_ns if start_ns else self._ends_from_zero_ns).extend((start_ns, end_ns))
-        elif event.cat == "cuda_profiler_range":
-            self.has_counter_ranges = True
+    def _named(self, events: list[Event]) -> tuple[tuple[int, ...], ...]:
+        """The number of each one's name, and its direction if it is a copy."""
+        raws = [bytes(each.name) for each in events]
+        return tuple(zip(*[self._known.get(raw) or self._learn(raw) for raw in raws], strict=True))
 
-    def _add_work(self, event: Event, operation: Operation) -> None:
-        arguments = _arguments(event.args) or _NO_ARGUMENTS
-        name, direction = self._known.get(bytes(event.name)) or self._learn(event.name)
-        device = int(_decimal(event.pid)) if arguments.device is None else arguments.device
-        operation = direction if operation is Operation.COPY else operation
-        size = UNKNOWN_SIZE if arguments.bytes is None else arguments.bytes
-        times = _nanoseconds(event.ts), _nanoseconds(event.dur)
-        grid, block = _dimensions(bytes(arguments.grid)), _dimensions(bytes(arguments.block))
-        self._cells.extend((*times, device, operation, name, arguments.stream or 0, size, grid, block))
-
-    def _learn(self, raw: msgspec.Raw) -> tuple[int, Operation]:
+    def _learn(self, raw: bytes) -> tuple[int, Operation]:
         """A copy's direction is only in its name. An A there is a CUDA array, which is on the device."""
-        name = "" if bytes(raw) == b"null" else _lenient(raw, str)
+        name = "" if raw == b"null" else fields.lenient(raw, str)
         direction = _DIRECTIONS.get(name.removeprefix("Memcpy ")[:4].replace("A", "D"), Operation.COPY)
-        known = self._known[bytes(raw)] = len(self.names), direction
+        known = self._known[raw] = len(self.names), direction
         self.names.append(name)
         return known
 
 
-def _nanoseconds(microseconds: msgspec.Raw) -> int:
-    """As a decimal: a float cannot hold the nanoseconds of a Unix time."""
-    number = _decimal(microseconds)
-    if number.adjusted() > 15:
-        raise ValueError("its time is out of range")
-    return int(number * 1000)
+def _times(events: list[Event]) -> Ints:
+    """Their starts and durations."""
+    starts, durations = [each.ts for each in events], [each.dur for each in events]
+    return np.array([fields.nanoseconds(starts), fields.nanoseconds(durations)])
 
 
-@lru_cache(maxsize=1 << 12)
-def _dimensions(raw: bytes) -> int:
-    """Unknown, unless it is a list of three numbers."""
+def _as_far_as_readable(add: Callable[[list[Event]], None], events: list[Event]) -> None:
+    """A trace's work is worth reading without one of the host's events."""
     try:
-        return pack_dimensions(*msgspec.json.decode(raw, type=Dimensions, strict=False))
-    except (ValueError, msgspec.DecodeError):
-        return 0
-
-
-def _lenient(raw: msgspec.Raw, kind: type[_T]) -> _T:
-    """Names need not be UTF-8."""
-    return msgspec.json.decode(bytes(raw).decode(errors="replace"), type=kind)
+        add(events)
+    except fields.ERRORS:
+        for event in events:
+            with suppress(*fields.ERRORS):
+                add([event])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 import numpy as np
 
-from gpuwitness.evidence.activity import ActivityCoverage, ActivityLoss
+from gpuwitness.evidence.activity import ActivityCoverage, ActivityLoss, ProcessRank
 from gpuwitness.evidence.coverage import Unavailable
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryUnavailable
@@ -58,13 +58,18 @@ def read(read_bytes: Callable[[int], bytes], on_batch: Callable[[], None]) -> Re
         on_batch()
     sieve.finish()
     header = document.rest(_Header)
-    if sieve.has_events and not (sieve.names or sieve.launchers or sieve.operators or header.schema_version):
+    if sieve.has_events and not (
+        sieve.tables or sieve.untimed or sieve.launchers or sieve.operators or header.schema_version
+    ):
         raise OtherFormat("is a Chrome trace, but not one of the PyTorch profiler")
     pid, name = sieve.process()
 
     def convert(columns: Ints) -> Iterator[AnyRecord]:
         for device, rows in groups(columns, profile.OWNER):
             yield from profile.records(profile.stand_in_uuid(device), pid, rows, sieve.names.__getitem__)
+
+    def convert_marks(columns: Ints) -> Iterator[AnyRecord]:
+        yield profile.range_marks(pid, columns, lambda numbers: map(sieve.names.__getitem__, numbers))
 
     preamble: list[AnyRecord] = [ActivityCoverage(counts_loss=False), *_missing(sieve), _NO_MEMORY]
     preamble += _gpus(header, sieve)
@@ -73,16 +78,23 @@ def read(read_bytes: Callable[[int], bytes], on_batch: Callable[[], None]) -> Re
         preamble.append(ActivityLoss(pid, sieve.untimed, detail))
     if pid is not None:
         preamble.append(Process(pid, start_ticks=0, start_ns=0, name=name))
-    chunks = [Chunk.of(convert, table, int((table[0] + table[1].clip(0)).max())) for table in sieve.tables]
+    rank = header.distributed_info.rank if header.distributed_info else None
+    if rank is not None and rank >= 0:
+        preamble.append(ProcessRank(pid, rank))
+    chunks = [_chunk(convert, table) for table in sieve.tables]
+    ranges = [_chunk(convert_marks, table).then(profile.marks_of) for table in sieve.ranges]
     epoch_ns = int(header.base_time_nanoseconds or 0)
     latest_ns = max([*sieve.bounds_ns, *(chunk.last_ns for chunk in chunks)], default=0)
     caveats: dict[Caveat, bool] = {
         "undated": epoch_ns + latest_ns < _YEAR_2001_NS,
         "several_processes": len(sieve.launchers or sieve.operators) > 1 and bool(chunks),
     }
-    rank = header.distributed_info.rank if header.distributed_info else None
     origin = Origin("kineto", rank, tuple(caveat for caveat, applies in caveats.items() if applies))
-    return Recording(origin, epoch_ns, sieve.bounds_ns, preamble, chunks)
+    return Recording(origin, epoch_ns, sieve.bounds_ns, preamble, chunks, ranges=ranges)
+
+
+def _chunk(convert: profile.Converter, table: Ints) -> Chunk:
+    return Chunk.of(convert, table, int((table[0] + table[1].clip(0)).max()))
 
 
 def _gpus(header: _Header, sieve: Sieve) -> Iterator[Gpu]:

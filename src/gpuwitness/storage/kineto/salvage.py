@@ -20,9 +20,9 @@ ENDS_IN_A_NAME = re.compile(rb'\{\s*\n\s*"ph":.*"name": "[^"]*"[^\n"]*\}', re.DO
 
 _EVENT_NAME = re.compile(r'"name": ?"(.*?)"(?=\s*(?:,\s*"(?:pid|ph|ts|bp|args)":|\}\Z))', re.DOTALL)
 _PROCESS_NAME = re.compile(r'"name": ?"(.*)"', re.DOTALL)
-_FIELD = re.compile(r'"(ph|cat|pid|ts|dur)": ?("[\w -]*"|[\w.+-]+)\s*[,}"]')
+_FIELD = re.compile(r'"(ph|cat|pid|tid|ts|dur)": ?("[\w -]*"|[\w.+-]+)\s*[,}"]')
 _VALID_VALUE = re.compile(r'".*"|-?\d+(\.\d+)?([eE][+-]?\d+)?')
-_ARGUMENT = re.compile(r'"(device|stream|bytes)": ?(-?\d{1,18})\s*[,}]')
+_ARGUMENT = re.compile(r'"(device|stream|bytes|correlation)": ?(-?\d{1,18})\s*[,}]')
 
 
 def event(raw: bytes) -> bytes:

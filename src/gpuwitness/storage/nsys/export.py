@@ -14,7 +14,9 @@ from gpuwitness.storage.input_files import OtherFormat, Unreadable
 from gpuwitness.storage.profile import CHUNK_ROWS, Chunk, Converter
 from gpuwitness.units import FOREVER
 
-PID = "(globalPid >> 24 & 0xFFFFFF)"
+PID, THREAD_PID = "(globalPid >> 24 & 0xFFFFFF)", "(globalTid >> 24 & 0xFFFFFF)"
+CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+"""It has the calls to the driver too."""
 
 
 @contextmanager
@@ -72,23 +74,31 @@ class Export:
         self, table: str, columns: Sequence[str], convert: Converter, end: str = "end", where: str = "1"
     ) -> list[Chunk]:
         """`columns` are SQL for integers, of which the first is the time. NULL is read as 0."""
-        chunks, stop = [], -FOREVER
-        extent = ["count(*)", f"min({columns[0]})", f"max({end})"]
-        while following := self.select(table, "rowid", f"WHERE rowid >= {stop} ORDER BY rowid LIMIT 1"):
-            stop = following[0][0] + CHUNK_ROWS
-            clauses = f"WHERE rowid >= {following[0][0]} AND rowid < {stop} AND {where}"
+        chunks, extent = [], ["count(*)", f"min({columns[0]})", f"max({end})"]
+        for clauses in self._pieces(table, where):
             ((rows, first_ns, last_ns),) = self.integers(table, extent, clauses)
             if rows:
                 load = partial(self._load, table, columns, clauses)
                 chunks.append(Chunk(convert, load, rows, first_ns, last_ns))
         return chunks
 
+    def batches(self, table: str, columns: Sequence[str], where: str) -> Iterator[Ints]:
+        """As `chunks`, but loaded at once, in any order of time."""
+        loaded = (self._load(table, columns, clauses) for clauses in self._pieces(table, where))
+        return (each for each in loaded if each.size)
+
+    def _pieces(self, table: str, where: str) -> Iterator[str]:
+        stop = -FOREVER
+        while following := self.select(table, "rowid", f"WHERE rowid >= {stop} ORDER BY rowid LIMIT 1"):
+            stop = following[0][0] + CHUNK_ROWS
+            yield f"WHERE rowid >= {following[0][0]} AND rowid < {stop} AND {where}"
+
     def _load(self, table: str, columns: Sequence[str], clauses: str) -> Ints:
         """A column as one text makes no Python object for each cell, which is what takes the time."""
         wanted = ", ".join(f"group_concat({_integer(column)})" for column in columns)
         with closing(sqlite3.connect(self._uri, uri=True)) as db:  # its own, as this runs in a thread
             texts = db.execute(f"SELECT {wanted} FROM {table} {clauses}").fetchone()
-        return np.array([np.fromstring(text, np.int64, sep=",") for text in texts])
+        return np.array([np.fromstring(text or "", np.int64, sep=",") for text in texts])
 
     def _string(self, number: int) -> str:
         rows = self.select("StringIds", "value", f"WHERE id = {number:d}")

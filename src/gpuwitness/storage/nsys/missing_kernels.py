@@ -1,9 +1,8 @@
 """Why an export has no kernels, as far as it shows."""
 
 from gpuwitness.storage.nsys import diagnostics
-from gpuwitness.storage.nsys.export import Export
+from gpuwitness.storage.nsys.export import CALLS, Export
 
-_CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 _WSL2_REMEDY = (
     "Under WSL2, let CUPTI convert the timestamps, which makes them less exact, and record again: "
     'mkdir -p "$(dirname "$(nsys -z)")" && echo CuptiUseRawGpuTimestamps=false >> "$(nsys -z)"'
@@ -12,11 +11,11 @@ _WSL2_REMEDY = (
 
 def has_launches(export: Export) -> bool:
     names = "SELECT id FROM StringIds WHERE value GLOB 'cu*Launch*' AND value NOT GLOB '*HostFunc*'"
-    return bool(export.select(_CALLS, "1", f"WHERE {export.column(_CALLS, 'nameId')} IN ({names}) LIMIT 1"))
+    return bool(export.select(CALLS, "1", f"WHERE {export.column(CALLS, 'nameId')} IN ({names}) LIMIT 1"))
 
 
 def cause_and_remedy(export: Export) -> tuple[str, str]:
-    has_calls = bool(export.select(_CALLS, "1", "LIMIT 1"))
+    has_calls = bool(export.select(CALLS, "1", "LIMIT 1"))
     settings = export.settings("META_DATA_CAPTURE", "COLLECT_CUDA_TRACE")
     if not has_calls and "true" not in settings:
         cause = "nsys was not asked to trace CUDA" if settings else "the export has no CUDA calls or kernels"

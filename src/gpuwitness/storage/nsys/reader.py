@@ -7,7 +7,7 @@ from gpuwitness.evidence.coverage import Unavailable
 from gpuwitness.evidence.memory import MemoryGap
 from gpuwitness.evidence.origin import Caveat, Origin
 from gpuwitness.evidence.stream import AnyRecord
-from gpuwitness.storage.nsys import diagnostics, missing_kernels, work
+from gpuwitness.storage.nsys import diagnostics, missing_kernels, ranges, work
 from gpuwitness.storage.nsys.export import Export
 from gpuwitness.storage.nsys.memory import Memory
 from gpuwitness.storage.nsys.switches import Trace
@@ -45,6 +45,7 @@ def read(export: Export) -> Recording:
         preamble=preamble,
         chunks=chunks,
         has_driver_pids=bool(trace.chunks),
+        ranges=ranges.chunks(export, targets, zero_ns),
     )
 
 
