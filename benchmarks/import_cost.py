@@ -1,7 +1,7 @@
 """What `gpuwitness report` costs on large synthetic files: python -m benchmarks.import_cost [PART]...
 
-The parts are `migrations`, `shuffled`, `kernels` and `pytorch`. Each runs at a tenth of its size too. The
-peer is the plainest Python that reads the same file, and it analyses nothing.
+The parts are `migrations`, `shuffled`, `kernels`, `launches` and `pytorch`. Each runs at a tenth of its size
+too. The peer is the plainest Python that reads the same file, and it analyses nothing.
 """
 
 import json
@@ -55,6 +55,17 @@ def kernels(path, scale):
     return _FETCH.format("CUPTI_ACTIVITY_KIND_KERNEL"), count
 
 
+def launches(path, scale):
+    """Kernels with the calls that launched them, another call beside each, and a range around every ten."""
+    count, thread = int(2e6 * scale), PID | 100
+    rows = ((20_000 * n + 4000, 20_000 * n + 19_000, 0, PID, 1 + n % 2, 2 * n + 1) for n in range(count))
+    calls = ((10_000 * n, 10_000 * n + 3000, thread, n + 1) for n in range(2 * count))
+    starts = range(0, 20_000 * count, 200_000)
+    ranges = ((t, t + 190_000, profiles.NVTX_PUSH_POP, thread, "step", None) for t in starts)
+    profiles.write_export(path, launched_kernels=rows, calls=calls, ranges=ranges, unused_columns=10)
+    return _FETCH.format("CUPTI_ACTIVITY_KIND_KERNEL"), count
+
+
 def pytorch(path, scale):
     """An operator, a launch and a kernel in turn."""
     head, tail = profiles.trace(["EVENTS"]).split('"EVENTS"')
@@ -62,13 +73,13 @@ def pytorch(path, scale):
         "device": 0,
         "context": 1,
         "stream": 7,
-        "correlation": 1,
+        "correlation": "ID",
         "grid": [128, 1, 1],
         "block": [256, 1, 1],
     }
     events = [
         profiles.span("cpu_op", "aten::add", "TS", 9.5, 100, **{"Input Dims": [[64, 3], [64, 3], []]}),
-        profiles.span("cuda_runtime", "cudaLaunchKernel", "TS", 4.25, 100, cbid=211, correlation=1),
+        profiles.span("cuda_runtime", "cudaLaunchKernel", "TS", 4.25, 100, cbid=211, correlation="ID"),
         profiles.span("kernel", _NAME.format("KIND"), "TS", 7.125, **launch),
     ]
     template, count = ",\n".join(map(json.dumps, events)), 0
@@ -76,6 +87,7 @@ def pytorch(path, scale):
         size = file.write(head)
         while size < 1e9 * scale:
             text = template.replace('"TS"', f"{10 * count}.125").replace("KIND", str(count % 200))
+            text = text.replace('"ID"', str(count + 1))
             size += file.write(f"{',' if count else ''}\n{text}")
             count += 1
         file.write(tail)
@@ -116,5 +128,5 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (migrations, shuffled, kernels, pytorch)}
+    PARTS = {part.__name__: part for part in (migrations, shuffled, kernels, launches, pytorch)}
     main([PARTS[name] for name in sys.argv[1:] or PARTS])

@@ -26,7 +26,7 @@ class Calls:
     def add(self, ids: Ints, ends_ns: Ints) -> None:
         """All of them come before the first question."""
         if len(ids):
-            batch = np.array([ids, ends_ns])[:, np.lexsort((ends_ns, ids))]
+            batch = np.array([ids, ends_ns]).take(np.lexsort((ends_ns, ids)), axis=1)
             self._batches.append((int(batch[0, 0]), int(batch[0, -1]), self._file.tell(), batch.nbytes))
             self._file.write(batch.tobytes())
 

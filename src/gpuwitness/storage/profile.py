@@ -218,7 +218,7 @@ def groups(columns: Ints, by: int) -> Iterator[tuple[int, Ints]]:
         return
     order = keys.argsort(kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        yield int(keys[rows[0]]), columns[:, rows]
+        yield int(keys[rows[0]]), columns.take(rows, axis=1)
 
 
 def _interleave(chunks: list[Chunk]) -> Iterator[tuple[int, dict[Converter, Ints]]]:
@@ -233,7 +233,9 @@ def _interleave(chunks: list[Chunk]) -> Iterator[tuple[int, dict[Converter, Ints
             chunk, columns = waiting.pop(), next(loads)
             if int(columns[0].max()) > chunk.last_ns + _LONGEST_NS:
                 raise Unreadable("is damaged: its times are out of range")
-            loaded.append((chunk.convert, columns[:, columns[0].argsort(kind="stable")]))
+            if (np.diff(columns[0]) < 0).any():
+                columns = columns.take(columns[0].argsort(kind="stable"), axis=1)
+            loaded.append((chunk.convert, columns))
             continue
         due: dict[Converter, list[Ints]] = defaultdict(list)
         rest = []

@@ -21,6 +21,7 @@ from gpuwitness.storage.kineto import salvage
 _BLOCK_BYTES = 1 << 20
 _LARGEST_PART_BYTES = 32 << 20
 """Of one event, and of what stands before or after the events."""
+_TAIL_BYTES = 1 << 14
 _DEEPEST = 100
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = b", \t\r\n"
@@ -41,7 +42,7 @@ class Document:
         while not (buffer := self._buffer.lstrip(_BETWEEN_EVENTS)).startswith(b"]"):
             self._buffer = buffer
             try:
-                batch = self._valid_batch(decoder)
+                batch = self._plain_batch(decoder) or self._valid_batch(decoder)
             except Unreadable:
                 if not salvage.EVENT_START.match(buffer):
                     raise
@@ -79,6 +80,16 @@ class Document:
                 raise OtherFormat("is not a PyTorch trace: it has no list of traceEvents")
             if not self._fill(OtherFormat):
                 raise Unreadable("is cut off")
+
+    def _plain_batch(self, decoder: "msgspec.json.Decoder[list[_T]]") -> list[_T]:
+        """Up to what looks like the last event's start. If that decodes, no brackets need counting."""
+        starts = salvage.EVENT_START.finditer(self._buffer, max(len(self._buffer) - _TAIL_BYTES, 0))
+        end = max((found.start() for found in starts), default=0)
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            batch = decoder.decode(b"[%b]" % self._buffer[:end].rstrip(_BETWEEN_EVENTS))
+            self._take(end)
+            return batch
+        return []
 
     def _valid_batch(self, decoder: "msgspec.json.Decoder[list[_T]]") -> list[_T]:
         """Empty if no second event begins in the buffer, or a bare quote hides it."""

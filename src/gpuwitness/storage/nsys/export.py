@@ -1,5 +1,6 @@
 """The SQLite file of an export."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -17,6 +18,8 @@ from gpuwitness.units import FOREVER
 PID, THREAD_PID = "(globalPid >> 24 & 0xFFFFFF)", "(globalTid >> 24 & 0xFFFFFF)"
 CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 """It has the calls to the driver too."""
+_CONSTANT = re.compile(r"(?:ifnull|NULL|[\d\W])+")
+"""SQL that names no column."""
 
 
 @contextmanager
@@ -94,11 +97,17 @@ class Export:
             yield f"WHERE rowid >= {following[0][0]} AND rowid < {stop} AND {where}"
 
     def _load(self, table: str, columns: Sequence[str], clauses: str) -> Ints:
-        """A column as one text makes no Python object for each cell, which is what takes the time."""
-        wanted = ", ".join(f"group_concat({_integer(column)})" for column in columns)
+        """A column as one text makes no Python object for each cell, which is what takes the time.
+
+        One that is the same in every row is read once.
+        """
+        cells = ((_integer(each), not _CONSTANT.fullmatch(each)) for each in columns)
+        wanted = ", ".join(f"group_concat({sql})" if varies else f"{sql} || ''" for sql, varies in cells)
         with closing(sqlite3.connect(self._uri, uri=True)) as db:  # its own, as this runs in a thread
             texts = db.execute(f"SELECT {wanted} FROM {table} {clauses}").fetchone()
-        return np.array([np.fromstring(text or "", np.int64, sep=",") for text in texts])
+        return np.array(
+            np.broadcast_arrays(*(np.fromstring(text or "", np.int64, sep=",") for text in texts))
+        )
 
     def _string(self, number: int) -> str:
         rows = self.select("StringIds", "value", f"WHERE id = {number:d}")

@@ -83,4 +83,4 @@ def _calls(export: Export) -> Calls:
 
 def _call_id(pid: str, correlation: str) -> str:
     """Each process counts its calls for itself."""
-    return f"({pid} << {_ID_BITS} | {correlation})"
+    return correlation if correlation == "NULL" else f"({pid} << {_ID_BITS} | {correlation})"
