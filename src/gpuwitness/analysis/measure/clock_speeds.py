@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from gpuwitness.analysis.measure.load.slots import Slots
 from gpuwitness.evidence.clock_speeds import ClockSpeeds, ThrottleReason
-from gpuwitness.intervals import Floats, Interval, IntervalUnion, Ints
+from gpuwitness.intervals import Floats, Interval, IntervalUnion, Ints, holes
 from gpuwitness.units import FOREVER, MS, SECOND
 
 _EXACT_NS = 300 * SECOND
@@ -79,6 +80,14 @@ class ClockSpeedLog:
             if 2 * covered.shared_ns(period) > covered.length_ns:
                 times.update(summed)
         return times
+
+    def throttled(self, period: Interval) -> Iterator[tuple[Interval, tuple[ThrottleReason, ...]]]:
+        """Each recent stretch in which the GPU was at work and held back, with the reasons."""
+        unloaded = list(self._unloaded.touching(period))
+        for n in range(bisect_right(self._ends, period.start_ns), bisect_left(self._starts, period.end_ns)):
+            if (reasons := self._states[n].throttled_by) and not self._states[n].idle:
+                read = Interval(max(self._starts[n], period.start_ns), min(self._ends[n], period.end_ns))
+                yield from ((stretch, reasons) for stretch in holes(unloaded, read))
 
     def forget(self, before_ns: int) -> None:
         self._sums = [each for each in self._sums if each[0].end_ns >= before_ns]

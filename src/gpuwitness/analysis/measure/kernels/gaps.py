@@ -4,8 +4,9 @@ Time is kept by who held the engine, as in `totals`.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,15 @@ class Idle:
     longest: Longest = field(default_factory=Longest)
 
 
+class Found(NamedTuple):
+    """The latest gaps and waits, with the start of the kernel and of the graph's span behind each wait."""
+
+    idle: Intervals
+    waits: Intervals
+    kernels_ns: Ints
+    graphs_ns: Ints
+
+
 class Gaps:
     """Work waits from its launch, or from the end of the process's earlier work, until it starts.
 
@@ -62,6 +72,7 @@ class Gaps:
         """Work may have been waiting, and the trace does not cover it."""
         self.unrecorded_ns = 0
         """The profiler was off."""
+        self.listeners: list[Callable[[Found, Residency], None]] = []
         self._ranges, self._pauses = ranges, pauses
         self._last_end_ns = FOREVER
 
@@ -84,8 +95,11 @@ class Gaps:
         of_graph = np.where(graphs.launch_ns <= end, graphs.name, -1)
         waiting = kernels.name[queued], of_graph[queued]
         waited = queued[self._add_waits(launched[queued], end[queued], *waiting, names, residency)]
-        end[waited] = launched[waited]
-        self._add_idle(Intervals(start[end > start], end[end > start]))
+        waits, end[waited] = Intervals(launched[waited], end[waited]), launched[waited]
+        self._add_idle(idle := Intervals(start[end > start], end[end > start]))
+        for listener in self.listeners:
+            graphs_ns = np.where(of_graph < 0, FOREVER, graphs.start_ns)[waited]
+            listener(Found(idle, waits, kernels.start_ns[waited], graphs_ns), residency)
 
     def _add_waits(
         self, start: Ints, end: Ints, kernel: Ints, graph: Ints, names: Sequence[str], residency: Residency
@@ -146,5 +160,6 @@ class _NextWork:
         self.launch_ns: Ints = np.minimum.accumulate(launches[::-1])[::-1][first]
         """By when one of them had been launched."""
         self.name: Ints = np.append(rows[NAME], -1)[first]
+        self.start_ns: Ints = np.append(rows[START], FOREVER)[first]
         self.lacks_launch: Flags = np.append(lacks, False)[first]
-        """These two are of the first."""
+        """These three are of the first."""

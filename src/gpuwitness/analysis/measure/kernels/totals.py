@@ -5,7 +5,7 @@ held the engine, and `summary` decides whose that was.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -90,6 +90,8 @@ class KernelTotals:
         self.preemptions: dict[Owner, Longest] = defaultdict(Longest)
         """The stays that lay within a launch."""
         self.first_ns, self.last_ns = FOREVER, -FOREVER
+        self.listeners: list[Callable[[int, Residency], None]] = []
+        """Follow each call of `settle`."""
         self._period = from_ns, to_ns
         self.name_numbers: dict[str, int] = {}
         self._pending: list[Ints] = []
@@ -133,6 +135,8 @@ class KernelTotals:
                 if (launches := ended & (rows[OPERATION] == operation)).any():
                     self._add_launches(operation, rows[:, launches], residency)
             self._pending = [] if ended.all() else [rows[:, ~ended]]
+        for listener in self.listeners:
+            listener(until_ns, residency)
 
     def _add_up(self, rows: Ints, sizes: Ints) -> None:
         self.first_ns = min(self.first_ns, int(rows[START].min()))
