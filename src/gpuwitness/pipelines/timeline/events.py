@@ -12,15 +12,17 @@ from gpuwitness.intervals import Ints
 Kind = Literal[
     "clock", "job", "window", "region", "gap", "stay", "unseen", "load", "memory", "power",
     "kernel", "graph", "copy", "memset", "cpu_fault", "gpu_fault", "migration", "launch", "block",
+    "range", "wait", "idle", "sm_clock", "throttled", "energy",
 ]  # fmt: skip
 
-COUNTERS: dict[Kind, str] = {"load": "%", "memory": "bytes", "power": "W"}
+COUNTERS: dict[Kind, str] = {"load": "%", "memory": "bytes", "power": "W", "energy": "J", "sm_clock": "MHz"}
 """Kinds that have a `value`, and its unit."""
 INSTANTS: tuple[Kind, ...] = ("cpu_fault", "gpu_fault")
 
 FIELDS = (
     "name", "pid", "driver_pid", "process", "role", "value", "low", "high", "count", "size_bytes",
     "address", "stream", "launch", "sm", "uncertainty_ns", "detail",
+    "launch_ns", "waited_ns", "on_gpu_ns", "preemptions", "grid", "block", "thread", "depth",
 )  # fmt: skip
 
 Value = str | int | float | None
@@ -61,18 +63,26 @@ class Events:
         return self.start_ns + self.duration_ns
 
     def only(self, rows: Ints) -> "Events":
-        numbers = rows.tolist()
-        items = self.fields.items()
-        fields = {key: [each[n] for n in numbers] if isinstance(each, list) else each for key, each in items}
+        fields = fields_of(rows, self.fields)
         return replace(self, start_ns=self.start_ns[rows], duration_ns=self.duration_ns[rows], fields=fields)
 
     def shifted(self, by_ns: int) -> "Events":
-        return replace(self, start_ns=self.start_ns + _clamped(by_ns))
+        fields = dict(self.fields)
+        if launches := fields.get("launch_ns"):
+            fields["launch_ns"] = [None if t_ns is None else t_ns + by_ns for t_ns in launches]
+        return replace(self, start_ns=self.start_ns + _clamped(by_ns), fields=fields)
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """Each event's values, in the order of `fields`."""
         columns = (v if isinstance(v, list) else repeat(v, len(self)) for v in self.fields.values())
         return zip(*columns, strict=True)
+
+
+def fields_of(rows: Ints, fields: dict[str, Any]) -> dict[str, Any]:
+    numbers = rows.tolist()
+    return {
+        key: [each[n] for n in numbers] if isinstance(each, list) else each for key, each in fields.items()
+    }
 
 
 def _clamped(ns: int) -> int:

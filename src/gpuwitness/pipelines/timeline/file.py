@@ -7,21 +7,28 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.measure.kernels.buffer import NOBODY_NAMED
+from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.analysis.summary.build import build_report
+from gpuwitness.analysis.summary.processes import Rows
 from gpuwitness.analysis.verdict.facts import GpuFacts
-from gpuwitness.evidence.activity import ActivityLoss
+from gpuwitness.evidence.activity import Activities, ActivityLoss, RangeMarks
 from gpuwitness.evidence.memory import MemoryGap
 from gpuwitness.evidence.origin import Origin
 from gpuwitness.evidence.stream import AnyRecord, Frame
 from gpuwitness.intervals import Interval
 from gpuwitness.pipelines.timeline.clocks import Clocks
 from gpuwitness.pipelines.timeline.events import Events, Kind
+from gpuwitness.pipelines.timeline.from_ranges import RangeConverter
+from gpuwitness.pipelines.timeline.from_readings import ReadingConverter
 from gpuwitness.pipelines.timeline.from_records import RecordConverter
 from gpuwitness.pipelines.timeline.from_steps import StepConverter
+from gpuwitness.pipelines.timeline.from_work import WorkConverter
 from gpuwitness.pipelines.timeline.lanes import GAPS, JOB, REGIONS, Names
 from gpuwitness.pipelines.timeline.raw_events import RawEvents, Spool
-from gpuwitness.report import Region
+from gpuwitness.pipelines.timeline.shared_engine import completed
+from gpuwitness.report import Region, Report
 
 
 class TimelineGap(NamedTuple):
@@ -67,6 +74,9 @@ class Recording:
         self.origin: Origin | None = None
         self._spool, self._records = spool, RecordConverter(analysis.process_table)
         self._steps: dict[str, StepConverter] = {}
+        self._readings: dict[str, ReadingConverter] = {}
+        self._work: dict[tuple[str, Owner], WorkConverter] = {}
+        self._ranges: dict[Owner, RangeConverter] = {}
         self._losses: dict[ActivityLoss | MemoryGap, None] = {}
         analysis.record_listeners.append(self._add_record)
         analysis.listeners.append(self._add_step)
@@ -74,6 +84,10 @@ class Recording:
     def finish(self) -> None:
         analysis = self.analysis
         self._note(raw for converter in self._steps.values() for raw in converter.finish())
+        self._note(raw for converter in self._readings.values() for raw in converter.finish())
+        self._note(raw for each in self._ranges.values() for raw in each.finish(analysis.coverage_log.end_ns))
+        for work in self._work.values():
+            work.finish()
         self.names = Names(self.file, analysis, is_profile=self.origin is not None)
         self.span_ns = analysis.coverage_log.start_ns or 0, analysis.coverage_log.end_ns
         """Of what has been read."""
@@ -85,7 +99,9 @@ class Recording:
         return not is_undated and self.clocks.uncertainty_ns is not None
 
     def events(self) -> Iterator[Events]:
-        yield from self._job()
+        rows: dict[str, Rows] = {}
+        if self.analysis.job or self._work:
+            yield from self._job(build_report(self.analysis, on_rows=rows.__setitem__))
         yield from self._gaps(None, of_file(self.analysis, self._losses))
         if self.is_cut_off:
             end_ns = self.span_ns[1]
@@ -95,7 +111,7 @@ class Recording:
                 lane = self.names.lane(uuid, JOB)
                 yield Events.one("window", lane, window.start_ns, window.end_ns, name="the job's window")
             yield from self._gaps(uuid, of_gpu(gpu))
-        yield from map(self.names.events, self._spool)
+        yield from map(self.names.events, completed(self._spool, rows, self.names))
 
     def noted(self, *kinds: Kind) -> Iterator[Events]:
         """Stays and work, without the cost of the rest."""
@@ -108,21 +124,39 @@ class Recording:
             self.origin = record
         elif isinstance(record, ActivityLoss | MemoryGap):
             self._losses[record] = None
+        elif isinstance(record, Activities | RangeMarks):
+            table = self.analysis.process_table
+            self._add_work(
+                record, NOBODY_NAMED if record.pid is None else table.listed(record.pid, frame.t_ns)
+            )
+
+    def _add_work(self, record: Activities | RangeMarks, owner: Owner) -> None:
+        if isinstance(record, RangeMarks):
+            self._note(self._ranges.setdefault(owner, RangeConverter(owner)).add(record))
+            return
+        if (key := (record.gpu, owner)) not in self._work:
+            work, totals = self.analysis.kernels.gpus[record.gpu][owner], self.analysis.totals
+            self._work[key] = WorkConverter(
+                *key, work, Interval(totals.from_ns, totals.to_ns), self._spool.add
+            )
+        self._work[key].add(record)
 
     def _add_step(self, step: Step) -> None:
-        process_list = self.analysis.devices[step.gpu].process_list
-        converter = self._steps.setdefault(step.gpu, StepConverter(step.gpu, process_list))
+        device = self.analysis.devices[step.gpu]
+        converter = self._steps.setdefault(step.gpu, StepConverter(step.gpu, device.process_list))
         is_sampled = bool(self.analysis.coverage_log.intervals(step.gpu, "samples"))
         self._note(converter.add(step, is_sampled))
+        self._note(
+            self._readings.setdefault(step.gpu, ReadingConverter(step.gpu, device.clock_speeds)).add(step)
+        )
 
     def _note(self, raws: Iterable[RawEvents]) -> None:
         for raw in raws:
             self._spool.add(raw)
 
-    def _job(self) -> Iterator[Events]:
+    def _job(self, report: Report) -> Iterator[Events]:
         if job := self.analysis.job:
             end_ns = self.analysis.job_end.t_ns if self.analysis.job_end else self.span_ns[1]
-            report = build_report(self.analysis)
             name, verdict = shlex.join(job.command), report.verdict
             yield Events.one("job", self.names.lane(None, JOB), job.t_ns, end_ns, name=name, detail=verdict)
             yield from [self._regions(report.regions)] if report.regions else ()

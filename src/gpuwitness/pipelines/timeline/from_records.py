@@ -1,4 +1,4 @@
-"""Events straight from evidence: gauges, kernels, copies, faults and migrations."""
+"""Events straight from evidence: gauges, clocks, faults and migrations."""
 
 from collections.abc import Iterator
 from enum import IntEnum
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuwitness.analysis.measure.process_table import Owner, ProcessTable
-from gpuwitness.evidence.activity import DIRECTIONS, UNKNOWN_SIZE, Activities, Operation
+from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.machine import Gauges
 from gpuwitness.evidence.memory import Access, Cause, CpuFaults, Direction, GpuFaults, Migrations
 from gpuwitness.evidence.processes import Census
@@ -15,15 +15,7 @@ from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.pipelines.timeline.events import Kind
 from gpuwitness.pipelines.timeline.raw_events import RawEvents, instants
 
-_WORK: dict[int, tuple[Kind, str | None]] = {
-    Operation.KERNEL: ("kernel", None),
-    Operation.GRAPH: ("graph", None),
-    Operation.GRAPH_SPAN: ("graph", None),
-    Operation.MEMSET: ("memset", "memset"),
-    Operation.COPY: ("copy", "copy"),
-    **{operation: ("copy", name) for operation, name in DIRECTIONS.items()},
-}
-"""The kind, and the name where the operation says it all."""
+SM_CLOCK = "SM clock"
 
 
 class RecordConverter:
@@ -32,6 +24,7 @@ class RecordConverter:
     def __init__(self, process_table: ProcessTable) -> None:
         self._process_table = process_table
         self._memory_bytes: dict[str, dict[Owner, int | None]] = {}
+        self._sm_mhz: dict[str, int | None] = {}
 
     def add(self, record: AnyRecord, t_ns: int) -> Iterator[RawEvents]:
         match record:
@@ -39,9 +32,9 @@ class RecordConverter:
                 yield from _gauges(record)
             case Census():
                 yield from self._holders(record)
-            case Activities():
-                owner = Owner(None) if record.pid is None else self._process_table.listed(record.pid, t_ns)
-                yield from _activities(record, owner)
+            case ClockSpeeds() if record.sm_mhz != self._sm_mhz.get(record.gpu):
+                self._sm_mhz[record.gpu], fields = record.sm_mhz, {"name": "SM clock", "value": record.sm_mhz}
+                yield RawEvents("sm_clock", record.gpu, SM_CLOCK, *instants([record.t_ns]), fields)
             case CpuFaults() | GpuFaults():
                 yield _faults(record, self._process_table.listed(record.pid, t_ns))
             case Migrations():
@@ -65,25 +58,6 @@ def _gauges(gauges: Gauges) -> Iterator[RawEvents]:
         if value is not None:
             fields: dict[str, Any] = {"name": kind, "value": value}
             yield RawEvents(kind, gauges.gpu, kind.title(), *instants([gauges.t_ns]), fields)
-
-
-def _activities(batch: Activities, owner: Owner) -> Iterator[RawEvents]:
-    columns = batch.starts_ns, batch.durations_ns, batch.sizes_bytes
-    start, duration, size = (np.frombuffer(column, np.int64) for column in columns)
-    indices, names = np.frombuffer(batch.name_indices, np.uint32), dict(enumerate(batch.names))
-    keys = np.frombuffer(batch.streams, np.uint32).astype(np.int64) << 8
-    keys |= np.frombuffer(batch.operations, np.uint8)
-    order = keys.argsort(kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else ():
-        stream, operation = divmod(int(keys[rows[0]]), 256)
-        kind, name = _WORK.get(operation, _WORK[Operation.COPY])
-        fields: dict[str, Any] = {"name": name or [names.get(n) or kind for n in indices[rows].tolist()]}
-        if name:
-            fields["size_bytes"] = [None if each == UNKNOWN_SIZE else each for each in size[rows].tolist()]
-        title = "Copies" if name else "Graphs" if operation == Operation.GRAPH_SPAN else "Kernels"
-        lane = f"{title}, stream {stream}"
-        fields["stream"] = stream
-        yield RawEvents(kind, batch.gpu, lane, start[rows], duration[rows], fields, owner)
 
 
 def _faults(batch: CpuFaults | GpuFaults, owner: Owner) -> RawEvents:

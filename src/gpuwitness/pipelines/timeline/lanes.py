@@ -8,12 +8,16 @@ from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.pipelines.timeline import from_steps
 from gpuwitness.pipelines.timeline.events import Events, Lane
+from gpuwitness.pipelines.timeline.from_readings import ENERGY, THROTTLED
+from gpuwitness.pipelines.timeline.from_records import SM_CLOCK
+from gpuwitness.pipelines.timeline.from_work import IDLE, WAITING
 from gpuwitness.pipelines.timeline.raw_events import RawEvents
 from gpuwitness.report.labels import Identity, title
 
 CLOCK, JOB, REGIONS, GAPS = "Clock", "Job", "Regions", "Gaps in coverage"
 _ENGINE_LANES = from_steps.ENGINE, from_steps.UNSEEN_LANE
-_ORDER = (CLOCK, JOB, REGIONS, *_ENGINE_LANES, GAPS, from_steps.LOAD, from_steps.NO_LOAD, "Memory", "Power")
+_READINGS = from_steps.LOAD, from_steps.NO_LOAD, "Memory", "Power", ENERGY, SM_CLOCK, THROTTLED
+_ORDER = (CLOCK, JOB, REGIONS, *_ENGINE_LANES, GAPS, *_READINGS, WAITING, IDLE)
 
 
 class _Who(NamedTuple):

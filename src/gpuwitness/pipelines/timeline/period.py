@@ -8,7 +8,7 @@ import numpy as np
 from gpuwitness.pipelines.timeline.events import Events, Kind, Lane
 from gpuwitness.report import Period
 
-_READINGS: tuple[Kind, ...] = ("memory", "power")
+_READINGS: tuple[Kind, ...] = ("memory", "power", "energy", "sm_clock")
 """Each holds until the next."""
 _INDIVISIBLE: tuple[Kind, ...] = (
     "kernel",
@@ -19,6 +19,8 @@ _INDIVISIBLE: tuple[Kind, ...] = (
     "launch",
     "block",
     "region",
+    "range",
+    "wait",
 )
 """A part of one would give a false duration."""
 

@@ -3,13 +3,23 @@
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from gpuwitness.analysis.measure.process_table import Owner
-from gpuwitness.intervals import Ints
-from gpuwitness.pipelines.timeline.events import Kind
+from gpuwitness.intervals import Flags, Ints
+from gpuwitness.pipelines.timeline.events import Kind, fields_of
+
+
+class Sharing(NamedTuple):
+    """For each event, who held the engine during it and while it waited."""
+
+    is_traced: Flags
+    held_ns: dict[Owner, Ints]
+    stays: dict[Owner, Ints]
+    knows_wait: Flags
+    waited_ns: dict[Owner, Ints]
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,12 @@ class RawEvents:
     fields: dict[str, Any] = field(default_factory=dict)
     owner: Owner | list[Owner] | None = None
     """A single owner has the lane in a group of its own. A list has the owner of each event."""
+    sharing: Sharing | None = None
+
+    def only(self, rows: Ints) -> "RawEvents":
+        """Of a single owner's, and without their `sharing`."""
+        times = self.start_ns[rows], self.duration_ns[rows]
+        return RawEvents(self.kind, self.gpu, self.lane, *times, fields_of(rows, self.fields), self.owner)
 
 
 def instants(times_ns: Sequence[int] | Ints) -> tuple[Ints, Ints]:

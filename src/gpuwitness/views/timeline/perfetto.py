@@ -2,11 +2,13 @@
 
 Most packets differ from an earlier one only in their time. So `perfetto`'s classes build each distinct
 packet once, and the time is appended to its bytes, which protobuf reads as one more field.
+Arguments that differ in every event are built with a stand-in of a fixed length, and filled in afterwards.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from heapq import heapify, heappop, heappush
 from string import ascii_uppercase
@@ -24,6 +26,8 @@ _SEQUENCE = 1
 _TIME_BYTES = 9
 """Of a varint that holds 63 bits. A smaller number may be padded to it."""
 _TIME_TAG: bytes = protos.TracePacket(timestamp=0).SerializeToString()[:1]
+_VARYING = "launch_ns", "on_gpu_ns", "waited_ns"
+_STAND_IN = FOREVER + 1
 _GROUP_RANK = 1000
 """Groups come after the lanes beside them, in the order in which they appear."""
 
@@ -65,25 +69,31 @@ class _Writer:
     def _slices(self, events: Events, start: Ints, end: Ints) -> Iterator[bytes]:
         lane, keys, is_instant = events.lane, tuple(events.fields), events.kind in INSTANTS
         order = np.lexsort((end, start))
-        start, end, rows = start[order], end[order], list(events.rows())
-        levels = [0] * len(events) if is_instant else self._stacks[lane].levels(start, end)
+        start, end, (rows, fillings) = start[order], end[order], _rows_and_fillings(events)
+        if depths := events.fields.get("depth"):
+            levels = np.array(depths)[order].tolist()
+        else:
+            levels = [0] * len(events) if is_instant else self._stacks[lane].levels(start, end)
         tracks = {level: self._track(lane.path, lane.rank, level) for level in sorted(set(levels))}
         ends = {level: _packet_head(type=_Event.TYPE_SLICE_END, track_uuid=n) for level, n in tracks.items()}
         columns = order.tolist(), levels, _varints(start), _varints(end)
         for row, level, since, until in zip(*columns, strict=True):
-            head = self._head(tracks[level], events.kind, keys, rows[row])
+            head = self._head(tracks[level], events.kind, keys, rows[row]) % fillings[row]
             yield head + since if is_instant else head + since + ends[level] + until
 
     def _event_head(self, track: int, kind: Kind, keys: tuple[str, ...], row: tuple[Value, ...]) -> bytes:
+        """With `%b` for each stand-in."""
         fields = dict(zip(keys, row, strict=True))
         name = str(fields.pop("name"))
-        return _packet_head(
+        head = _packet_head(
             type=_Event.TYPE_INSTANT if kind in INSTANTS else _Event.TYPE_SLICE_BEGIN,
             track_uuid=track,
             category_iids=[self._intern("event_categories", kind)],
             name_iid=self._intern("event_names", self._lettered(name) if kind == "stay" else name),
             debug_annotations=[self._annotation(*each) for each in fields.items() if each[1] is not None],
         )
+        varying = sum(fields.get(key) is not None for key in _VARYING)
+        return b"%b".join(head.replace(b"%", b"%%").rsplit(_STAND_IN_BYTES, varying))
 
     def _lettered(self, name: str) -> str:
         """Perfetto colours a slice by its name without the digits, so two pythons would look alike."""
@@ -150,6 +160,21 @@ class _Stack:
         return levels
 
 
+def _rows_and_fillings(events: Events) -> tuple[list[tuple[Value, ...]], list[tuple[bytes, ...]]]:
+    """Each event's values with stand-ins, and the bytes that replace those."""
+    fields = dict(events.fields)
+    fillings: list[tuple[bytes, ...]] = [()] * len(events)
+    for key, values in events.fields.items():
+        if key in _VARYING and values:
+            fields[key] = [None if each is None else _STAND_IN for each in values]
+            varints = _varints(
+                np.array([each or 0 for each in values], object).clip(0, FOREVER).astype(np.int64)
+            )
+            columns = zip(fillings, values, varints, strict=True)
+            fillings = [known if each is None else (*known, varint) for known, each, varint in columns]
+    return list(replace(events, fields=fields).rows()), fillings
+
+
 def _packet_head(**event: Any) -> bytes:
     """A trace of one event, less the bytes of its time."""
     trace = protos.Trace()
@@ -166,3 +191,6 @@ def _varints(times_ns: Ints) -> list[bytes]:
     digits = (times_ns[:, None] >> 7 * np.arange(_TIME_BYTES) & 0x7F).astype(np.uint8)
     digits[:, :-1] |= 0x80
     return list(digits.view(f"V{_TIME_BYTES}").ravel().tolist())
+
+
+(_STAND_IN_BYTES,) = _varints(np.array([_STAND_IN]))
