@@ -22,7 +22,7 @@ FIGURES = "on_gpu_ns", "preemptions", "waited_ns"
 
 
 def shared(folder, **tables):
-    """Synthetic, in ms. The second kernel waits for a neighbour, the third is preempted, the last has no call."""
+    """Synthetic, in ms. The second kernel waits, the third is preempted, and the last has no call."""
     stays = [(100, 1, 10), (200, 10, 12), (100, 12, 41), (200, 41, 43), (100, 43, 50)]
     kernels = [(2, 3, 1), (13, 14, 2), (40, 44, 3), (45, 46, 9)]
     usual = {
@@ -61,6 +61,12 @@ def test_each_launch_has_its_wait_and_its_preemptions(tmp_path):
     assert [sum(each[key] or 0 for each in kernels) for key in FIGURES] == [row[key] for key in FIGURES]
     (wait,) = select(events, kind="wait", pid=100)
     assert (in_ms(wait), wait["name"], wait["waited_ns"]) == ((11, 13), "behind neighbour (pid 200)", MS)
+
+
+def test_a_launch_too_short_for_the_mean_cost_of_a_preemption_has_no_time_on_the_gpu(tmp_path):
+    kernels = [(start, end, 0, JOB, 1, 9) for start, end in ((5 * MS, 14 * MS), (41 * MS - 50, 43 * MS + 50))]
+    long, short = select(events_of(shared(tmp_path, launched_kernels=kernels)), kind="kernel")
+    assert long["on_gpu_ns"] < 7 * MS and (short["on_gpu_ns"], short["preemptions"]) == (None, 1)
 
 
 def test_without_context_switches_nothing_is_said_of_others(tmp_path):
@@ -163,7 +169,8 @@ def test_perfetto_and_csv_have_the_same_facts(tmp_path):
     slices, counters = query(
         exported(tmp_path / "out.pftrace", *files),
         f"SELECT category, name, ts, dur, {arguments} FROM slice WHERE category IN {kinds}",
-        "SELECT unit, ts, value FROM counter JOIN counter_track t ON t.id = track_id WHERE unit IN ('J', 'MHz')",
+        """SELECT unit, ts, value FROM counter JOIN counter_track lane ON lane.id = track_id
+        WHERE unit IN ('J', 'MHz')""",
     )
     columns = "kind", "name", "start_ns", "duration_ns", *keys
     assert Counter(slices) == Counter(tuple(map(e.get, columns)) for e in events if e["kind"] in kinds)

@@ -31,7 +31,7 @@ _LAUNCHED: dict[int, tuple[Kind, str]] = {
     Operation.GRAPH: ("graph", "Kernels"),
     Operation.GRAPH_SPAN: ("graph", "Graphs"),
 }
-_COPIES: dict[int, str] = {Operation.MEMSET: "memset", **DIRECTIONS}
+_COPIES = {int(each): name for each, name in {Operation.MEMSET: "memset", **DIRECTIONS}.items()}
 
 
 class WorkConverter:

@@ -32,7 +32,7 @@ def completed(raws: Iterable[RawEvents], rows: Mapping[str, Rows], names: Names)
     for raw in raws:
         if raw.kind not in ("kernel", "graph", "wait", "idle"):
             yield raw
-        elif engine := engine_of(raw.gpu, raw.owner):
+        elif isinstance(raw.owner, Owner) and (engine := engine_of(raw.gpu, raw.owner)):
             yield from filter(None, [engine.complete(raw)])
         elif raw.kind in ("kernel", "graph"):
             yield replace(raw, fields=raw.fields | _UNKNOWN)
@@ -67,16 +67,22 @@ class _SharedEngine:
 
     def _launches(self, raw: RawEvents, sharing: Sharing) -> dict[str, Any]:
         own, zeros = [*filter(self._holders.is_own, sharing.held_ns)], np.zeros_like(raw.start_ns)
-        held_ns = sum((sharing.held_ns[holder] for holder in own), zeros)
+        on_gpu_ns = sum((sharing.held_ns[holder] for holder in own), zeros.copy())
         preemptions = sum(((sharing.stays[holder] - 1).clip(0) for holder in own), zeros)
         is_known = sharing.is_traced & (sum((sharing.stays[holder] for holder in own), zeros) > 0)
-        on_gpu_ns = held_ns.copy()
         for row in np.flatnonzero(preemptions).tolist():
             each_ns = self._preemption_ns.get((raw.kind, raw.fields["name"][row]), 0)
-            on_gpu_ns[row] = max(held_ns[row] - round(each_ns * preemptions[row]), 0)
+            on_gpu_ns[row] -= round(each_ns * preemptions[row])
+        is_possible = (on_gpu_ns > 0) | (
+            preemptions == 0
+        )  # a short launch may have had less than the mean cost
         waited_ns = sum(self._of_others(sharing).values(), zeros)
         knows_wait = (sharing.knows_wait | (waited_ns > 0)) & self._knows_waits
-        columns = _where(is_known, on_gpu_ns), _where(is_known, preemptions), _where(knows_wait, waited_ns)
+        columns = (
+            _where(is_known & is_possible, on_gpu_ns),
+            _where(is_known, preemptions),
+            _where(knows_wait, waited_ns),
+        )
         return dict(zip(_UNKNOWN, columns, strict=True))
 
     def _waits(self, raw: RawEvents, sharing: Sharing) -> RawEvents | None:
