@@ -1,7 +1,7 @@
 """Attaches PyTorch traces to the capture of the same run, as if its observer had recorded their kernels."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -24,9 +24,14 @@ from gpuwitness.evidence.processes import Process
 from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer
 from gpuwitness.intervals import Ints
 from gpuwitness.pipelines.read.parts import Readable
+from gpuwitness.report import Reason
 from gpuwitness.storage.profile import Imported
 from gpuwitness.units import FOREVER
 
+_APART = (
+    "The trace that you gave for it is reported apart. One is laid into a capture only if its dates lie "
+    "inside that one alone, and its process used a single GPU."
+)
 _RANGE_BITS = 40
 """Each trace counts its ranges from 0, so each gets a span of ids to itself, below those of --kernels."""
 
@@ -57,10 +62,23 @@ def attach(trace: Imported, captures: Mapping[Path, Analysis], attached: dict[Pa
     return True
 
 
+def explain_apart(notes: Iterable[Reason], traces: Iterable[Imported]) -> list[Reason]:
+    """Whoever has given a process's trace needs to hear why it was not attached, and no advice to give it."""
+    pids = [pid for trace in traces if trace.recording.origin.format == "kineto" for pid in _pids(trace)]
+
+    def is_answered(note: Reason) -> bool:
+        return note.code == "kernels_unavailable" and any(f"of pid {pid} " in note.message for pid in pids)
+
+    return [replace(note, remedy=_APART) if is_answered(note) else note for note in notes]
+
+
+def _pids(trace: Imported) -> list[int]:
+    return [record.pid for record in trace.recording.preamble if isinstance(record, Process)]
+
+
 def _place(trace: Imported, capture: Analysis) -> Placed | None:
     """By date and pid. A trace has only CUDA's number for a GPU, so there must be just one."""
-    recording, coverage_log = trace.recording, capture.coverage_log
-    pids = [record.pid for record in recording.preamble if isinstance(record, Process)]
+    recording, coverage_log, pids = trace.recording, capture.coverage_log, _pids(trace)
     devices = sum(isinstance(record, Gpu) for record in recording.preamble)
     if recording.origin.format != "kineto" or len(pids) != 1 or devices != 1:
         return None
