@@ -115,8 +115,9 @@ def test_the_estimate_stands_in_while_the_profiler_was_off(changed):
     assert [note.code for note in report.notes] == ["partly_profiled"]
 
 
-def test_work_before_the_jobs_profiler_took_over_counts_once(changed, tmp_path):
-    """A synthetic `--kernels` has the first kernel, and the trace has the others."""
+@pytest.fixture
+def gave_way(tmp_path):
+    """A capture in which a synthetic `--kernels` has the first kernel, and then leaves CUPTI to the job."""
     with CaptureReader(CAPTURE) as capture:
         frames = list(capture.frames())
     analysis, document = Analysis.of(frames), json.loads(gzip.decompress(TRACE.read_bytes()))
@@ -132,8 +133,22 @@ def test_work_before_the_jobs_profiler_took_over_counts_once(changed, tmp_path):
     for frame in heapq.merge(frames, added, key=lambda frame: frame.t_ns):
         writer.feed(frame)
     writer.close()
+    return writer.path
 
-    report = report_of([writer.path, changed(cut_to(1, 4))])
+
+def test_a_trace_that_stays_apart_is_not_asked_for(gave_way, changed):
+    def remedy(*traces):
+        (note,) = (
+            each for each in report_of([gave_way, *traces]).notes if each.code == "kernels_unavailable"
+        )
+        return note.remedy
+
+    assert "Give its PyTorch trace" in remedy() == remedy(changed(of_another_process))
+    assert "is reported apart" in remedy(changed(on_two_gpus))
+
+
+def test_work_before_the_jobs_profiler_took_over_counts_once(gave_way, changed):
+    report = report_of([gave_way, changed(cut_to(1, 4))])
     (job,), (note,) = rows(report, "job"), report.notes
     assert (job.kernel_count, job.busy_ns) == (4, pytest.approx(TRUE_NS, rel=0.01))
     assert note.code == "partly_profiled" and "--kernels" not in note.remedy

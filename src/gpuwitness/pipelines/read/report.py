@@ -9,7 +9,7 @@ from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.analysis.summary.combine import join, merge
 from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.evidence.origin import Origin
-from gpuwitness.pipelines.read.attach_profile import Placed, ProfiledCapture, attach
+from gpuwitness.pipelines.read.attach_profile import Placed, ProfiledCapture, attach, explain_apart
 from gpuwitness.pipelines.read.inputs import Inputs, Progress, Source, inputs_of, name_of
 from gpuwitness.pipelines.read.parts import Analysed
 from gpuwitness.pipelines.read.period import Moment, in_words
@@ -50,6 +50,7 @@ def report_of_inputs(
     timelines: dict[Path, list[Timeline]] = {}
     captures: dict[Path, Analysis] = {}
     traces: dict[Path, list[Placed]] = {}
+    apart: list[Imported] = []
 
     def analyse(source: Source | ProfiledCapture, more_of_job: Iterable[JobScope] = ()) -> Analysis:
         own_lanes: list[Lanes] = []
@@ -80,6 +81,7 @@ def report_of_inputs(
             captures[source.path] = analyse(source)
         elif not (isinstance(source, Imported) and attach(source, captures, traces)):
             analyse(source)
+            apart.extend([source.outline] if isinstance(source, Imported) else ())
 
     inputs.read(attach_or_analyse, captures_first=True)
     for path, analysis in captures.items():
@@ -95,7 +97,7 @@ def report_of_inputs(
         report = merge(in_order)
     elif file.format != "capture":  # a capture's report is the very one that `run` gave
         report.files = [file]
-    report.notes += inputs.notes()
+    report.notes = [*explain_apart(report.notes, apart), *inputs.notes()]
     return report
 
 
