@@ -8,6 +8,7 @@ import pytest
 from fakes import paths, profiles, synthetic
 from fakes.profiles import NVTX_PUSH_POP, NVTX_START_END
 from fakes.synthetic import START_NS
+from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.evidence.activity import RangeMark, RangeMarks
 from gpuwitness.units import MS, US
 from tests.pipelines.timeline.test_events import visited
@@ -64,9 +65,13 @@ def test_each_launch_has_its_wait_and_its_preemptions(tmp_path):
 
 
 def test_a_launch_too_short_for_the_mean_cost_of_a_preemption_has_no_time_on_the_gpu(tmp_path):
-    kernels = [(start, end, 0, JOB, 1, 9) for start, end in ((5 * MS, 14 * MS), (41 * MS - 50, 43 * MS + 50))]
-    long, short = select(events_of(shared(tmp_path, launched_kernels=kernels)), kind="kernel")
-    assert long["on_gpu_ns"] < 7 * MS and (short["on_gpu_ns"], short["preemptions"]) == (None, 1)
+    end = MS + UNKNOWN_COSTS.bare_slice_ns + 30 * US  # it took that long to save the kernel's state
+    stays = [(100, MS, end), (200, end, 10 * MS), (100, 10 * MS, 41 * MS), (200, 41 * MS, 43 * MS)]
+    switches = profiles.switches([*stays, (100, 43 * MS, 50 * MS)])
+    kernels = [(2 * MS, 11 * MS, 0, JOB, 1, 9), (41 * MS - 50, 43 * MS + 50, 0, JOB, 1, 9)]
+    events = events_of(shared(tmp_path, launched_kernels=kernels, switches=switches))
+    long, short = select(events, kind="kernel")
+    assert 0 < long["on_gpu_ns"] < end - MS and (short["on_gpu_ns"], short["preemptions"]) == (None, 1)
 
 
 def test_without_context_switches_nothing_is_said_of_others(tmp_path):
