@@ -117,6 +117,11 @@ def test_marks_may_come_in_any_order(tmp_path):
     assert first["depth"] != second["depth"]
 
 
+def test_a_mark_with_an_absurd_time_does_not_stop_the_timeline(tmp_path):
+    marks = RangeMarks.pack(100, [RangeMark(-(1 << 63), 1, "damaged"), RangeMark(START_NS, 1, None)])
+    assert select(events_of(visited(tmp_path, extra=lambda gpu: [marks])), kind="range", name="damaged")
+
+
 @pytest.mark.parametrize("name", ["graph.gpuw", "injected.gpuw", "injected-in-namespace.gpuw"])
 def test_real_launches_add_up_to_the_reports_rows(name):
     path = paths.DATA / "kernels" / name

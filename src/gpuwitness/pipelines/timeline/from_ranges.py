@@ -36,7 +36,7 @@ class RangeConverter:
             np.frombuffer(marks.name_indices, np.int32),
             np.frombuffer(marks.threads, np.uint32),
         )
-        ids, times = np.frombuffer(marks.range_ids, np.int64), np.frombuffer(marks.times_ns, np.int64)
+        ids, times = np.frombuffer(marks.range_ids, np.int64), np.frombuffer(marks.times_ns, np.int64).clip(0)
         rows, names = np.array([threads, indices, ids, indices >= 0, times]), dict(enumerate(marks.names))
         ended = []
         for thread, index, range_id, is_start, t_ns in rows[:, np.lexsort(rows[2:])].T.tolist():

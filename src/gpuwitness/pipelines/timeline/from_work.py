@@ -79,11 +79,13 @@ class WorkConverter:
         pending, self._pending = self._pending, []
         for operation, raw in pending:
             ended = raw.start_ns + raw.duration_ns <= until_ns
+            if not ended.any():
+                self._pending.append((operation, raw))
+                continue
             if not ended.all():
                 self._pending.append((operation, raw.only(np.flatnonzero(~ended))))
                 raw = raw.only(np.flatnonzero(ended))
-            if len(raw.start_ns):
-                self._note(replace(raw, sharing=self._sharing(Operation(operation), raw, residency)))
+            self._note(replace(raw, sharing=self._sharing(Operation(operation), raw, residency)))
 
     def _sharing(self, operation: Operation, raw: RawEvents, residency: Residency) -> Sharing:
         start, end = raw.start_ns, raw.start_ns + raw.duration_ns

@@ -167,9 +167,7 @@ def _rows_and_fillings(events: Events) -> tuple[list[tuple[Value, ...]], list[tu
     for key, values in events.fields.items():
         if key in _VARYING and values:
             fields[key] = [None if each is None else _STAND_IN for each in values]
-            varints = _varints(
-                np.array([each or 0 for each in values], object).clip(0, FOREVER).astype(np.int64)
-            )
+            varints = _varints(np.array([each if each and 0 < each < FOREVER else 0 for each in values]))
             columns = zip(fillings, values, varints, strict=True)
             fillings = [known if each is None else (*known, varint) for known, each, varint in columns]
     return list(replace(events, fields=fields).rows()), fillings
