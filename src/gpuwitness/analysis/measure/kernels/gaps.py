@@ -49,6 +49,7 @@ class Found(NamedTuple):
 
     idle: Intervals
     waits: Intervals
+    held_ns: dict[Owner, Ints]
     kernels_ns: Ints
     graphs_ns: Ints
 
@@ -72,7 +73,7 @@ class Gaps:
         """Work may have been waiting, and the trace does not cover it."""
         self.unrecorded_ns = 0
         """The profiler was off."""
-        self.listeners: list[Callable[[Found, Residency], None]] = []
+        self.listeners: list[Callable[[Found], None]] = []
         self._ranges, self._pauses = ranges, pauses
         self._last_end_ns = FOREVER
 
@@ -94,17 +95,18 @@ class Gaps:
         queued = np.flatnonzero((launched < end) & ~unknown)
         of_graph = np.where(graphs.launch_ns <= end, graphs.name, -1)
         waiting = kernels.name[queued], of_graph[queued]
-        waited = queued[self._add_waits(launched[queued], end[queued], *waiting, names, residency)]
+        is_wait, held_ns = self._add_waits(launched[queued], end[queued], *waiting, names, residency)
+        waited = queued[is_wait]
         waits, end[waited] = Intervals(launched[waited], end[waited]), launched[waited]
         self._add_idle(idle := Intervals(start[end > start], end[end > start]))
         for listener in self.listeners:
             graphs_ns = np.where(of_graph < 0, FOREVER, graphs.start_ns)[waited]
-            listener(Found(idle, waits, kernels.start_ns[waited], graphs_ns), residency)
+            listener(Found(idle, waits, held_ns, kernels.start_ns[waited], graphs_ns))
 
     def _add_waits(
         self, start: Ints, end: Ints, kernel: Ints, graph: Ints, names: Sequence[str], residency: Residency
-    ) -> Flags:
-        """Says in which of the intervals the engine changed hands. A name's number is -1 if there is none."""
+    ) -> tuple[Flags, dict[Owner, Ints]]:
+        """In which of the intervals the engine changed hands, and who held it. No name is numbered -1."""
         overlay = residency.overlay(start, end + CLOCK_ERROR_NS)
         self.untraced_ns += int((end - start)[overlay.untraced].sum())
         waited: Flags = ~overlay.clean & ~overlay.untraced
@@ -120,7 +122,7 @@ class Gaps:
                     for number, ns in by_number(numbers[numbers >= 0], held[numbers >= 0]).items():
                         waits.by_launch[is_span, number] += ns
                 self.waiting_stays += int(overlay.stays[owner][waited].sum())
-        return waited
+        return waited, {owner: held[waited] for owner, held in overlay.held_ns.items()}
 
     def _add_possible_waits(self, start: Ints, end: Ints, residency: Residency) -> Ints:
         """Gives how much of each gap may have been a wait. A stay causes one time slice of that at most."""
