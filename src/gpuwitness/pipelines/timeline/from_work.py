@@ -59,7 +59,7 @@ class WorkConverter:
         for _, raw in self._pending:
             self._note(raw)
 
-    def _add_gaps(self, found: Found, residency: Residency) -> None:
+    def _add_gaps(self, found: Found) -> None:
         is_long = found.idle.end - found.idle.start >= LONG_GAP_NS
         start, end = found.idle.start[is_long], found.idle.end[is_long]
         ranges = [
@@ -67,10 +67,10 @@ class WorkConverter:
         ]
         fields = {"name": "idle", "detail": ranges}
         self._note(RawEvents("idle", self._gpu, IDLE, start, end - start, fields, self._owner))
-        (start, end), overlay = found.waits, residency.overlay(*found.waits)
-        sharing = Sharing(~overlay.untraced, {}, {}, ~overlay.untraced, overlay.held_ns)
+        (start, end), is_traced = found.waits, np.ones(len(found.kernels_ns), bool)
+        sharing = Sharing(is_traced, {}, {}, is_traced, found.held_ns)
         self._note(RawEvents("wait", self._gpu, WAITING, start, end - start, {}, self._owner, sharing))
-        for holder, held_ns in overlay.held_ns.items():
+        for holder, held_ns in found.held_ns.items():
             for row in np.flatnonzero(held_ns).tolist():
                 self._waits[False][int(found.kernels_ns[row])][holder] += int(held_ns[row])
                 self._waits[True][int(found.graphs_ns[row])][holder] += int(held_ns[row])
