@@ -106,7 +106,7 @@ class Gaps:
     def _add_waits(
         self, start: Ints, end: Ints, kernel: Ints, graph: Ints, names: Sequence[str], residency: Residency
     ) -> tuple[Flags, dict[Owner, Ints]]:
-        """In which of the intervals the engine changed hands, and who held it. No name is numbered -1."""
+        """In which of the intervals the engine changed hands, and who held it. -1 stands for no name."""
         overlay = residency.overlay(start, end + CLOCK_ERROR_NS)
         self.untraced_ns += int((end - start)[overlay.untraced].sum())
         waited: Flags = ~overlay.clean & ~overlay.untraced
