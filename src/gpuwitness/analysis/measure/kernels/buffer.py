@@ -13,8 +13,10 @@ from gpuwitness.analysis.measure.totals import Step, Totals
 from gpuwitness.evidence import activity
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.intervals import Interval
-from gpuwitness.units import FOREVER
+from gpuwitness.units import FOREVER, SECOND
 
+_SETTLE_EVERY_NS = SECOND
+"""Much of what settling costs does not depend on how much there is to settle."""
 NOBODY_NAMED = Owner(None)
 """Whose work it was, where the recording does not say."""
 
@@ -90,7 +92,7 @@ class KernelBuffer:
                 ranges.settle(min(self._delivered_ns.values()))
         for uuid, device in devices.items() if self._delivered_ns else ():
             until_ns = min(device.settled_ns, *self._delivered_ns.values())
-            if until_ns > self._settled_ns.get(uuid, -FOREVER):
+            if until_ns >= self._settled_ns.get(uuid, -FOREVER) + _SETTLE_EVERY_NS:
                 self._settle(uuid, until_ns, device)
 
     def finish(self, devices: Mapping[str, Device], end_ns: int) -> None:
