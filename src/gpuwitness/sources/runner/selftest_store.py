@@ -1,6 +1,7 @@
 """Where the outcomes of the self-test and of the trace's check are kept, for later observers' evidence."""
 
 import os
+import pwd
 from pathlib import Path
 
 import msgspec
@@ -12,7 +13,9 @@ from gpuwitness.files import write_whole
 
 def path_for(host: Host, kind: str = "selftest") -> Path:
     """One file for each host, since a cluster's nodes share a home directory."""
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    is_sudo = os.geteuid() == 0 and "SUDO_UID" in os.environ  # up to Ubuntu 19.04 it keeps the caller's HOME
+    home = pwd.getpwuid(0).pw_dir if is_sudo else os.path.expanduser("~")
+    state = os.environ.get("XDG_STATE_HOME") or Path(home, ".local/state")
     return Path(state, "gpuwitness", f"{kind}-{host.hostname.replace('/', '_')}.json")
 
 
