@@ -40,6 +40,8 @@ ERRORS = {
     "pynvml.NVMLError_LibraryNotFound: NVML Shared Library Not Found": "Install NVIDIA's driver",
     "RuntimeError: CUDA error: operation not supported": "virtual GPU",
     "Failed to allocate device vector A (error code unknown error)!": "nvidia_uvm",
+    "NvRmMemInitNvmap failed with Permission denied 549: Memory Manager Not supported": "usermod -aG video",
+    "NvRmMemInitNvmap failed with No such file or directory": "--runtime nvidia",
     "5.10.16.3-microsoft-standard-WSL2": "wsl --update",
     "5.10.16.3": "wsl --update",
 }
@@ -51,6 +53,12 @@ def test_an_error_gets_its_fix_even_when_wrapped(error, words):
     for text in (error, wrapped):
         (found,) = explain(text).findings
         assert words in advice(found)
+
+
+def test_an_orins_table_proves_nothing():
+    table = "| NVIDIA-SMI 540.4.0  Driver Version: 540.4.0  CUDA Version: 12.6 |\n| 0  Orin (nvgpu)  N/A |"
+    (found,) = explain(table).findings
+    assert found.status == "limited" and "gpuwitness top" in advice(found)
 
 
 def test_ldconfigs_warning_is_harmless():

@@ -133,4 +133,4 @@ def test_jetson_releases(release, jetpack):
 
 def test_a_jetsons_nvidia_smi_is_not_taken_for_wsl():
     (found,) = explain(sample("jetson/nvidia-smi-orin-jp6.txt")).findings
-    assert (found.check, found.status) == ("nvidia_smi", "ok")
+    assert (found.check, found.status) == ("nvidia_smi", "limited")

@@ -22,7 +22,7 @@ def _facts(text: str) -> Iterator[Finding]:
     if versions:
         yield windows.release(versions)
     if table := formats.smi(text):
-        yield from _table(table, versions)
+        yield from [jetson.smi_table()] if "(nvgpu)" in text else _table(table, versions)
     if formats.lacks_process_memory(text):
         message = "It lists a process without its memory, which the driver cannot tell under Windows or WSL2."
         yield finding("process_lists", "note", message)

@@ -17,6 +17,14 @@ def check(readings: Readings) -> Iterator[Finding]:
     yield linux.cuda_library(readings, fix)
 
 
+def smi_table() -> Finding:
+    message = (
+        "On this Jetson it cannot tell load, memory or processes, so N/A and an empty list prove nothing."
+    )
+    fix = Fix("The driver's own trace has them:", ("sudo gpuwitness top",))
+    return finding("nvidia_smi", "limited", message, fix)
+
+
 def board(model: str | None, release: str | None) -> Finding:
     system = f"L4T {release}" if release else "an unknown release of L4T"
     if release and (jetpack := _JETPACKS.get(formats.numbers(release)[0])):
