@@ -58,6 +58,10 @@ class Jetson(World):
 
     release = 32
     """32 is JetPack 4, and 35 is JetPack 5."""
+    revision = 7
+    """Up to R32.4 the driver opens the trace only for root."""
+    has_on_bit = True
+    """Xavier and Orin trace while a bit of the read index is set. The older chips have no such bit."""
     timer_hz = 31_250_000
     groups = ("video",)
     has_trace_node = has_debugfs = has_kernel_log = True
@@ -152,6 +156,7 @@ class Ring:
         if self._is_on and written - self._next >= _HARDWARE_RECORDS:
             jetson.kernel_log.append(b"6,1,1,-;nvgpu: ctxsw intr0 set by ucode, timestamp buffer full\n")
             self._next = written
+            self._is_on = not jetson.has_on_bit  # the driver rewrites the read index without that bit
         while self._is_on and self._next < written and t_ns not in jetson.starved:
             switch = jetson.switches[self._next]
             if switch.is_damaged:
@@ -213,7 +218,7 @@ class JetsonNodes(Nodes):
         if self._uid and {"ctxsw": "debug", "ctrl": "video"}.get(kind) not in jetson.groups:
             raise _error(errno.EACCES, path)
         if kind == "ctxsw":
-            if self._uid and jetson.release < 35:
+            if self._uid and (jetson.release, jetson.revision) < (32, 5):
                 raise _error(errno.EPERM, path)
             if jetson.reader and jetson.reader.is_held:
                 raise _error(errno.EBUSY, path)
@@ -279,7 +284,7 @@ class JetsonFiles(StandInFiles):
         fixed = {
             f"{self._gpu}/ptimer_ref_freq": "31250000\n",
             f"{self._gpu}/ptimer_src_freq": f"{jetson.timer_hz}\n",
-            "/etc/nv_tegra_release": f"# R{jetson.release} (release), REVISION: 1.0, GCID: 0\n",
+            "/etc/nv_tegra_release": f"# R{jetson.release} (release), REVISION: {jetson.revision}.0, GCID: 0\n",
             "/proc/device-tree/model": "Synthetic Jetson\0",
             "/proc/meminfo": "MemTotal:       32000000 kB\n",
         }

@@ -54,7 +54,7 @@ class Shared:
         self._runners = [Runner("trace", self.follower, self._clock)]
         self._runners.append(Runner("load", LoadSource(files, self._clock), self._clock))
         host = describe_host(procfs := Procfs(files, self._clock))
-        self._say(host, read_clocks(self._clock), SelftestOutcome(UUID, "L4T 32.1.0", host.kernel, True, 0))
+        self._say(host, read_clocks(self._clock), SelftestOutcome(UUID, "L4T 32.7.0", host.kernel, True, 0))
         opening = threading.Thread(target=lambda: self.frames.extend(each.open() for each in self._runners))
         opening.start()
         while opening.is_alive():  # the holder greets at its next poll

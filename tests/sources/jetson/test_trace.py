@@ -136,11 +136,29 @@ def test_a_damaged_record_cannot_hide_a_visit(run, has_kernel_log, linger_ns):
     assert run(jetson).verdict != "exclusive"
 
 
-def test_an_overflow_in_the_hardware_is_found_in_the_kernel_log(run):
-    jetson, _ = scene(load(JOB, 0.3, 2, until_s=2.8), starved=range(at(0.5), at(1.7)))
+@pytest.mark.parametrize("has_on_bit", [True, False])
+def test_an_overflow_in_the_hardware_is_found_in_the_kernel_log(run, has_on_bit):
+    jetson, _ = scene(load(JOB, 0.3, 2, until_s=2.8), starved=range(at(0.5), at(1.7)), has_on_bit=has_on_bit)
     report = run(jetson, 3)
     assert (report.verdict, report.gpus[0].lost_records) == ("unqualified", None)
     assert any("kernel log" in reason.message for reason in report.reasons)
+
+
+@pytest.mark.parametrize("linger_ns", [800_000, FOREVER])
+def test_a_holder_without_root_gets_the_trace_back_after_an_overflow(run, linger_ns):
+    loads = load(JOB, 0.1, 1, until_s=4.8), load(90, 0.1, 1, until_s=2), load(OTHER, from_s=3.5, until_s=4.5)
+    board = {"uid": 1000, "groups": ("video", "debug"), "starved": range(at(0.5), at(1.3))}
+    jetson, truth = scene(*loads, linger_ns=linger_ns, **board)
+    report = run(jetson, 5, job=False)
+    assert by_pid(report)[OTHER].busy_ns == pytest.approx(truth[OTHER], rel=0.25)
+    assert any("switched on again" in reason.message for reason in report.reasons)
+
+
+def test_a_holder_without_root_keeps_a_resident_that_never_switches(run):
+    jetson, truth = scene(load(JOB, until_s=7.8), linger_ns=FOREVER, uid=1000, groups=("video", "debug"))
+    report = run(jetson, 8, job=False)
+    assert report.gpus[0].gaps == []
+    assert by_pid(report)[JOB].busy_ns == pytest.approx(truth[JOB], rel=0.05)
 
 
 def test_without_the_kernel_log_a_hole_under_load_is_a_gap(run):
@@ -231,8 +249,9 @@ def test_someone_else_on_the_engine_at_first_spoils_a_job_that_was_there_first(r
     assert run(scene(job, other, linger_ns=FOREVER)[0]).verdict != "exclusive"
 
 
-def test_group_debug_sees_loads_but_cannot_rule_out_mps(run):
-    report = run(scene(load(JOB), release=35, uid=1000, groups=("video", "debug"))[0])
+@pytest.mark.parametrize(("release", "revision"), [(32, 5), (35, 1)])
+def test_group_debug_sees_loads_but_cannot_rule_out_mps(run, release, revision):
+    report = run(scene(load(JOB), release=release, revision=revision, uid=1000, groups=("video", "debug"))[0])
     assert (report.verdict, codes(report)) == ("unqualified", {"census_unavailable"})
     assert by_pid(report)[JOB].busy_ns > 0
 
@@ -264,8 +283,8 @@ def test_a_gauge_out_of_range_is_unknown_load(run, gauge):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"uid": 1000}, "group"),
-        ({"uid": 1000, "groups": ("video", "debug")}, "only for root"),
+        ({"uid": 1000}, "From JetPack 4.5 on, the groups `debug` and `video`"),
+        ({"uid": 1000, "groups": ("video", "debug"), "revision": 4}, "only for root"),
         ({"uid": 1000, "groups": ("debug",), "release": 35}, "igpu0/ctrl"),
         ({"has_trace_node": False}, "does not exist"),
         ({"magic": 0x7000FADF}, "0x7000fadf"),

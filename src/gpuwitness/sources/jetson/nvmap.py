@@ -101,3 +101,11 @@ class Memory:
         procfs = self._procfs
         pids = sorted(procfs.pids()) if procfs.in_host_pid_namespace else []
         return tuple(Holder(pid, (), None) for pid in pids if procfs.has_open(pid, NVMAP_NODE))
+
+
+def is_readable(files: Files) -> bool:
+    try:
+        files.read(CLIENTS)
+    except OSError:
+        return False
+    return True

@@ -14,10 +14,13 @@ _ONE_READER = "allows one reader, and has one that does not share with us"
 _ROOT = f"Run as root, or join the group `{GROUP}` and let a gpuwitness of root's share what it sees."
 _TELL_US = "Please tell us, with the first line of /etc/nv_tegra_release."
 _OPENING = {
-    errno.EPERM: ("the driver opens {path} only for root", f"{_ROOT} A container needs --cap-add SYS_ADMIN."),
+    errno.EPERM: (
+        "the driver opens {path} only for root, as it does before JetPack 4.5, or a container forbids it",
+        f"{_ROOT} A container needs --device, and before JetPack 4.5 --cap-add SYS_ADMIN.",
+    ),
     errno.EACCES: (
         "we may not open {path}",
-        f"{_ROOT} From JetPack 5 on, the groups `debug` and `video` are enough to see the load.",
+        f"{_ROOT} From JetPack 4.5 on, the groups `debug` and `video` are enough to see the load.",
     ),
     errno.EBUSY: (
         "{path} " + _ONE_READER,

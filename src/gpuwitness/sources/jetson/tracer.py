@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuwitness.evidence.coverage import Coverage, Gap
 from gpuwitness.evidence.engine import KERNEL_PID, ClockPair, LoadSamples
 from gpuwitness.evidence.stream import AnyRecord
-from gpuwitness.sources.jetson import BACKEND, UUID, engine_status
+from gpuwitness.sources.jetson import BACKEND, UUID, engine_status, nvmap
 from gpuwitness.sources.jetson.board import Board
 from gpuwitness.sources.jetson.ctxsw import CtxswDevice, Event
 from gpuwitness.sources.jetson.engine_status import Seat
@@ -32,6 +32,9 @@ class Tracer:
         self._log = KernelLog(nodes)
         self._heard_ns = self._check_ns = 0
         """When the trace last had something to say, and when to check on it if it says no more."""
+        self._cannot_check = not (self._log.is_open or nvmap.is_readable(files))
+        """Without nvmap's list no run is exclusive, so a switch that a restart discards clears nobody."""
+        self._was_enabled_again = False
 
     @property
     def engine_is_empty(self) -> bool:
@@ -68,7 +71,8 @@ class Tracer:
         resident = engine_status.resident(self._files) if is_due else Seat.UNKNOWN
         drain = self.device.drain()
         was_reset = any(entry.event == Event.ENGINE_RESET for entry in drain.entries)
-        if (has_lost := self._log.tells_of_loss()) or was_reset:
+        was_off, self._was_enabled_again = self._was_enabled_again and bool(drain.entries), False
+        if (has_lost := self._log.tells_of_loss()) or was_reset or was_off:
             yield self._translator.lose_sight()  # we are not told where among these entries it happened
         yield from self._translator.translate(drain)
         if was_reset:
@@ -78,9 +82,13 @@ class Tracer:
                 "the kernel log says that the hardware's buffer overflowed or is damaged"
             )
         elif drain.entries:
+            if was_off:
+                yield self._stall("it was silent under load until it was switched on again")
             self._note_life()
         else:
-            if is_due:
+            if is_due and self._cannot_check:
+                self._enable_under_load()
+            elif is_due:
                 yield from self._check_silence(resident, clock.gpu_ns)
             yield from self._sample_resident()
 
@@ -101,8 +109,17 @@ class Tracer:
         """A reset turns the trace off, and a damaged record stops it for good."""
         self.device.start()
         yield self._translator.lose_sight()
-        yield Gap(UUID, "trace_stalled", self._heard_ns, self._clock.now_ns(), why)
+        yield self._stall(why)
         self._note_life()
+
+    def _stall(self, why: str) -> Gap:
+        return Gap(UUID, "trace_stalled", self._heard_ns, self._clock.now_ns(), why)
+
+    def _enable_under_load(self) -> None:
+        """On Xavier and Orin an overflow turns the trace off. If switches follow at once, it was off."""
+        if self._load_percent():
+            self.device.start()
+            self._was_enabled_again, self._check_ns = True, self._clock.now_ns() + _NEXT_CHECK_NS
 
     def _check_silence(self, resident: int | Seat, gpu_ns: int) -> Iterator[AnyRecord]:
         """A dead trace and a resident that never switches are equally silent."""
@@ -117,13 +134,15 @@ class Tracer:
     def _sample_resident(self) -> Iterator[LoadSamples]:
         """The only sign that a context which is never switched out does any work."""
         resident, now_ns = self._translator.resident, self._clock.now_ns()
-        if isinstance(resident, int) and resident != KERNEL_PID and now_ns - self._heard_ns >= _GAUGE_LAG_NS:
-            try:
-                percent = self._gauge.percent()
-            except (OSError, ValueError):  # the load source says why
-                return
-            if percent:
-                yield LoadSamples(UUID, [], [(now_ns, resident, percent)])
+        is_own_load = now_ns - self._heard_ns >= _GAUGE_LAG_NS and resident != KERNEL_PID
+        if isinstance(resident, int) and is_own_load and (percent := self._load_percent()):
+            yield LoadSamples(UUID, [], [(now_ns, resident, percent)])
+
+    def _load_percent(self) -> int | None:
+        try:
+            return self._gauge.percent()
+        except (OSError, ValueError):  # the load source says why
+            return None
 
 
 def _who(resident: int | Seat) -> str:
