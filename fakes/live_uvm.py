@@ -3,7 +3,7 @@
 python -m fakes.live_uvm gpuwitness ARGUMENT...   the command line, on the synthetic GPU of `fakes.live`
 python -m fakes.live_uvm job STEP...              a process that takes the steps of `Job`
 
-`SYNTHETIC_UVM` is JSON, with the driver's `version` and the queue's `entries`.
+`SYNTHETIC_UVM` is JSON, with the queue's `entries` and the stand-ins' `version`, `idle` and `is_coherent`.
 """
 
 import fcntl
@@ -23,7 +23,9 @@ def source(**arguments):
 
     settings = json.loads(os.environ.get("SYNTHETIC_UVM", "{}"))
     version = settings.pop("version", "580.178.04")
-    return FaultSource(**arguments, **settings, devices=StandInUvm(), files=StandInUvmFiles(version))
+    devices = StandInUvm(version, idle=settings.pop("idle", None))
+    files = StandInUvmFiles(version, settings.pop("is_coherent", False))
+    return FaultSource(**arguments, **settings, devices=devices, files=files)
 
 
 def is_free(path):
@@ -64,7 +66,9 @@ class Job:
         time.sleep(0.1)
 
     def work(self):
-        os.write(self._space, (self._folder / "entries").read_bytes())
+        from fakes.uvm import as_of_now
+
+        os.write(self._space, as_of_now((self._folder / "entries").read_bytes()))
 
     def fork(self):
         if not (child := os.fork()):

@@ -26,7 +26,7 @@ ENTRY = 64
 _ILLEGAL_ACTION, _INVALID_ARGUMENT = 0x16, 0x1F
 _LAYOUTS = {
     # first release: the size, status and version of the tracker's call, then of the table's. From `offsetof`.
-    (515, 0): ((56, 48, None), (16, 12, None)),
+    (0, 0): ((56, 48, None), (16, 12, None)),
     (550, 40, 53): ((64, 48, 52), (24, 12, None)),
     (560, 0): ((56, 52, 48), (16, 12, 8)),
     (565, 0): ((56, 48, None), (16, 8, None)),
@@ -38,6 +38,23 @@ def recording():
     path = paths.DATA / "linux" / "unified-memory-16mib.json.gz"
     recorded = json.loads(gzip.decompress(path.read_bytes()))
     return bytes.fromhex(recorded["events"]), recorded["counters"]
+
+
+def as_of_now(entries):
+    """With the CPU's times moved, so that the last event has just happened."""
+    words = np.frombuffer(entries, "<i8").reshape(-1, 8).copy()
+    kinds, is_time = words[:, 0] & 0xFF, np.zeros(words.shape, bool)
+    is_time[(kinds == 1) | (kinds == 3), 2] = is_time[kinds == 2, 3:5] = True
+    words[is_time] += time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW) - words[is_time].max()
+    return words.tobytes()
+
+
+def without_range_groups(entries):
+    """Synthetic: what migrations would be if the field at 40 went with the range groups, in 610."""
+    words = np.frombuffer(entries, "<i8").reshape(-1, 8).copy()
+    moves = words[:, 0] & 0xFF == 2
+    words[moves, 5:7], words[moves, 7] = words[moves, 6:], 0
+    return words.tobytes()
 
 
 def _at(address, kind, count):
@@ -81,7 +98,9 @@ class _Tracker:
 
 
 class StandInUvm(Devices):
-    def __init__(self, version="580.178.04", pumps=True):
+    def __init__(self, version="580.178.04", pumps=True, idle=None):
+        """`idle` is a request, 58 or 60, that succeeds and enables nothing."""
+        self._idle = idle
         release = tuple(map(int, version.split(".")))
         self._tracker_call, self._table_call = _LAYOUTS[max(first for first in _LAYOUTS if first <= release)]
         self._numbers = iter(range(1 << 20, 1 << 30))
@@ -105,7 +124,7 @@ class StandInUvm(Devices):
         elif request == 64:
             self._answer(argument, self._table_call, lambda: self._fill_table(argument))
         elif request == (58 if fd in self.trackers and self.trackers[fd].entries else 60):
-            self.trackers[fd].enabled = struct.unpack_from("<Q", argument)[0]
+            self.trackers[fd].enabled = 0 if request == self._idle else struct.unpack_from("<Q", argument)[0]
             struct.pack_into("<I", argument, 8, 0)
         elif request == 67:
             self.deliver()
@@ -149,8 +168,15 @@ class StandInUvm(Devices):
 class StandInUvmFiles(Files):
     """The real `/proc`, in which our files pass for the device."""
 
-    def __init__(self, version="580.178.04"):
+    def __init__(self, version="580.178.04", is_coherent=False):
         self._version = version
+        self._folders = {
+            "/proc/driver/nvidia/gpus": ["0009:01:00.0"],
+            "/proc/driver/nvidia/gpus/0009:01:00.0": ["information", *["numa_status"] * is_coherent],
+        }
+
+    def listdir(self, path):
+        return self._folders.get(path) or super().listdir(path)
 
     def read(self, path):
         if path == "/proc/driver/nvidia/version":

@@ -284,7 +284,7 @@ class JetsonFiles(StandInFiles):
         fixed = {
             f"{self._gpu}/ptimer_ref_freq": "31250000\n",
             f"{self._gpu}/ptimer_src_freq": f"{jetson.timer_hz}\n",
-            "/etc/nv_tegra_release": f"# R{jetson.release} (release), REVISION: {jetson.revision}.0, GCID: 0\n",
+            "/etc/nv_tegra_release": f"# R{jetson.release} (release), REVISION: {jetson.revision}.0\n",
             "/proc/device-tree/model": "Synthetic Jetson\0",
             "/proc/meminfo": "MemTotal:       32000000 kB\n",
         }

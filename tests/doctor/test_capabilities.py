@@ -120,10 +120,15 @@ def test_page_faults_need_their_device(machine):
     assert "nvidia-modprobe" in advice(machine.finding("page_faults"))
 
 
-@pytest.mark.parametrize("driver", ["470.256.02", "999.1", None])
+@pytest.mark.parametrize("driver", ["470.256.02", None])
 def test_page_faults_need_a_driver_that_we_know(machine, driver):
     survey = replace(SEEING, gpus=(replace(GPU, driver=driver),))
     assert "nsys profile" in advice(machine.finding("page_faults", survey))
+
+
+def test_page_faults_are_tried_on_any_later_driver(machine):
+    survey = replace(SEEING, gpus=(replace(GPU, driver="615.71.09"),))
+    assert machine.finding("page_faults", survey).status == "ok"
 
 
 def test_a_half_upgraded_driver(machine):

@@ -181,9 +181,19 @@ class MemoryUnavailable(Record, tag="memory_unavailable", frozen=True):
 
 
 class MemoryGap(Record, tag="memory_gap", frozen=True):
-    """Something was collected, but not all of it."""
+    """Something was collected, but not all of it.
 
-    code: Literal["attached_late", "lost_events", "tracker_failed"]
+    `implausible_events` and `implausible_counters` also withdraw the events that came before.
+    """
+
+    code: Literal[
+        "attached_late",
+        "lost_events",
+        "tracker_failed",
+        "implausible_events",
+        "implausible_counters",
+        "system_memory_unseen",
+    ]
     pid: int | None = None
     events: Count | None = None
     """How many were lost, if anyone counted."""

@@ -74,7 +74,7 @@ def _totals(memory: UnifiedMemory) -> Iterator[str]:
 
 def _accesses(faults: GpuFaults) -> Iterator[str]:
     if faults.read is None:
-        yield "    Only counted. --faults without =count also collects types, causes and addresses."
+        yield "    Only counted. Types, causes and addresses need events, which --faults=count omits."
         return
     rows = [[name, _count(getattr(faults, name)), meaning] for name, meaning in _ACCESSES.items()]
     yield from (f"    {line}" for line in table(rows if faults.unknown else rows[:-1], {1}))

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from fakes import live, live_uvm
-from fakes.uvm import UUID, recording
+from fakes.uvm import UUID, recording, without_range_groups
 from gpuwitness.cli.run import command
 from gpuwitness.pipelines.run.request import Request
 from gpuwitness.pipelines.run.supervisor import supervise
@@ -125,10 +125,44 @@ def test_a_process_on_the_gpu_that_no_tracker_reached_is_unknown(run):
     assert "no tracker reached it" in text
 
 
-def test_an_unknown_driver_is_refused_with_the_nsys_command(run):
-    memory, text = run("--faults", sys.executable, "-c", "pass", version="610.12.01")
+def test_a_driver_after_595_gives_events(run):
+    memory, _ = run("--faults", *job("open init work"), version="615.71.09")
+    assert (totals(memory), memory["gaps"], memory["gpu_faults"]["unknown"]) == (COUNTERS, [], 0)
+
+
+def assert_has_no_details(memory):
+    assert (memory["reuse"], memory["hottest_ranges"], memory["processes"][0]["gpus"]) == (None, [], [])
+    assert all((row["cause"], row["duration_ns"]) == ("unknown", None) for row in memory["migrations"])
+
+
+@pytest.mark.parametrize("driver", [{}, {"idle": 58}], ids=["moved fields", "an empty queue"])
+def test_implausible_events_leave_the_totals_and_unknown_details(run, tmp_path, driver):
+    (tmp_path / "entries").write_bytes(without_range_groups(ENTRIES))
+    memory, text = run("--faults", *job("open init work"), version="610.43.02", **driver)
+    assert (totals(memory), memory["exact"], memory["gpu_faults"]["read"]) == (COUNTERS, True, None)
+    assert_has_no_details(memory)
+    assert sum(step["gpu_faults"] for step in memory["course"]) == COUNTERS["gpu_faults"]
+    assert "[implausible_events]" in text
+
+
+def test_with_counters_that_stand_still_nothing_is_known(run):
+    memory, text = run("--faults", *job("open init work"), version="610.43.02", idle=60)
+    assert (memory["cpu_faults"], memory["gpu_faults"], memory["migrations_collected"]) == (None, None, False)
+    assert_has_no_details(memory)
+    assert "[implausible_counters]" in text and "none occurred" not in text
+
+
+@pytest.mark.parametrize(("version", "is_known"), [("570.211.01", False), ("580.65.06", True)])
+def test_a_gh200_before_580_cannot_say_that_nothing_moved(run, version, is_known):
+    memory, text = run("--faults", *job("open init"), version=version, is_coherent=True)
+    assert (memory["migrations_collected"], memory["exact"], memory["cpu_faults"]) == (is_known, is_known, 0)
+    assert ("malloc" in text) != is_known
+
+
+def test_an_old_driver_is_refused_with_the_nsys_command(run):
+    memory, text = run("--faults", sys.executable, "-c", "pass", version="510.47.03")
     assert (memory["cpu_faults"], memory["gpu_faults"]) == (None, None)
-    assert "610.12.01" in text and "nsys profile --cuda-um-cpu-page-faults=true" in text
+    assert "510.47.03" in text and "nsys profile --cuda-um-cpu-page-faults=true" in text
 
 
 def test_an_address_space_that_was_given_up_is_let_go_and_its_successor_tracked(run):

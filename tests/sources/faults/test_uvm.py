@@ -5,16 +5,17 @@ import os
 import re
 import subprocess
 import sys
+from functools import reduce
 
 import numpy as np
 import pytest
 
 from fakes.live_uvm import wait_for
-from fakes.uvm import ENTRY, UUID, StandInUvm, StandInUvmFiles, recording
+from fakes.uvm import ENTRY, UUID, StandInUvm, StandInUvmFiles, recording, without_range_groups
 from gpuwitness.evidence.job import Job, JobScope
 from gpuwitness.evidence.memory import Direction, GpuFaults, Migrations
 from gpuwitness.evidence.stream import Frame
-from gpuwitness.sources.faults import descriptors, events, uvm
+from gpuwitness.sources.faults import descriptors, events, plausibility, uvm
 from gpuwitness.sources.faults.follower import Follower
 from gpuwitness.sources.faults.members import Members
 from gpuwitness.sources.procfs import Procfs
@@ -33,7 +34,7 @@ def space(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "version", ["515.43", "545.29", "550.40.07", "550.54", "555.58", "560.35", "565.57", "595.45"]
+    "version", ["515.43", "545.29", "550.40.07", "550.54", "555.58", "560.35", "565.57", "595.45", "615.71"]
 )
 def test_every_layout_gives_the_recorded_events_and_counts(space, version):
     driver = StandInUvm(version, pumps=False)
@@ -55,7 +56,36 @@ def test_a_driver_that_answers_in_another_place_is_refused(space):
     with pytest.raises(uvm.UvmError, match="layout"):
         uvm.Tracker(driver, uvm.layout_of(560), space.fileno())
     assert not driver.trackers
-    assert uvm.layout_of(510) is uvm.layout_of(600) is None
+    assert uvm.layout_of(510) is None
+
+
+RECORDED_NS = 22_600_000_000, 22_700_000_000
+
+
+def test_the_real_recording_is_plausible_and_agrees_with_its_counters():
+    assert plausibility.flaw(WANTED, *RECORDED_NS) is None
+    seen = reduce(plausibility.add, events.decode(WANTED, 7, {}, 0), uvm.Counts())
+    assert seen == tuple(COUNTERS[key] for key in ("cpu_faults", "gpu_faults", "htod", "dtoh"))
+
+
+def changed(kind, columns, value):
+    rows = np.frombuffer(WANTED, np.uint8).reshape(-1, ENTRY).copy()
+    rows[rows[:, 0] == kind, columns] = value
+    return rows.tobytes()
+
+
+SYNTHETIC_LAYOUTS = {
+    "did not ask for": np.pad(ROWS[:8], ((0, 0), (0, 8))).tobytes(),
+    "outside the run": changed(uvm.CPU_FAULT, slice(16, 24), 0),
+    "names no GPU": changed(uvm.GPU_FAULT, 3, 0),
+    "no whole pages": changed(uvm.MIGRATION, 16, 1),
+    "transfer's times": without_range_groups(WANTED),
+}
+
+
+@pytest.mark.parametrize("words", SYNTHETIC_LAYOUTS)
+def test_entries_of_another_layout_are_implausible(words):
+    assert words in plausibility.flaw(SYNTHETIC_LAYOUTS[words], *RECORDED_NS)
 
 
 def test_faults_that_the_driver_merged_are_one():

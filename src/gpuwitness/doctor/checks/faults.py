@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuwitness.doctor.findings import Finding, Fix, finding
 from gpuwitness.doctor.formats import numbers
 from gpuwitness.doctor.readings import Readings
-from gpuwitness.sources.faults.uvm import NEWEST_DRIVER, OLDEST_DRIVER
+from gpuwitness.sources.faults.uvm import OLDEST_DRIVER
 
 _DEVICE = "/dev/nvidia-uvm-tools"
 _OLDEST_KERNEL = (5, 6)
@@ -40,9 +40,11 @@ def _obstacles(readings: Readings) -> Iterator[tuple[str, Fix | None]]:
         pass_in = Fix(f"Start the container with --device {_DEVICE}.")
         yield f"{_DEVICE} does not exist.", pass_in if readings.container else load
     driver = next((gpu.driver for gpu in readings.survey.gpus if gpu.driver), "unknown")
-    if not (OLDEST_DRIVER,) <= numbers(driver)[:1] <= (NEWEST_DRIVER,):
-        known = f"{OLDEST_DRIVER} to {NEWEST_DRIVER}"
-        yield f"They can be counted with drivers {known}, and this one is {driver}.", _USE_NSYS
+    if numbers(driver) < (OLDEST_DRIVER,):
+        yield (
+            f"They can be counted with driver {OLDEST_DRIVER} or later, and this one is {driver}.",
+            _USE_NSYS,
+        )
     if readings["borrowing"].outcome == "failed":
         cause = readings["borrowing"].error
         message = f"They cannot be counted: a job's file descriptor cannot be copied ({cause})."

@@ -19,6 +19,7 @@ _MIGRATION = {
     "address": ("<u8", 8),
     "size": ("<u8", 16),
     "t_ns": ("<i8", 24),
+    "end_ns": ("<i8", 32),
     "gpu_start_ns": ("<i8", 48),
     "gpu_end_ns": ("<i8", 56),
 }
@@ -26,10 +27,17 @@ _MIGRATION = {
 
 def decode(entries: bytes, pid: int, gpus: Mapping[int, str], offset_ns: int) -> Iterator[MemoryRecord]:
     """`offset_ns` takes the driver's clock, `CLOCK_MONOTONIC_RAW`, to ours."""
-    if len(rows := _select(entries, uvm.CPU_FAULT, _CPU_FAULT)):
-        yield CpuFaults(pid, (rows["t_ns"] + offset_ns).tobytes(), rows["address"].tobytes())
-    yield from _gpu_faults(_select(entries, uvm.GPU_FAULT, _GPU_FAULT), pid, gpus, offset_ns)
-    yield from _migrations(_select(entries, uvm.MIGRATION, _MIGRATION), pid, gpus, offset_ns)
+    cpu_faults, gpu_faults, moves = tables(entries)
+    if len(cpu_faults):
+        yield CpuFaults(pid, (cpu_faults["t_ns"] + offset_ns).tobytes(), cpu_faults["address"].tobytes())
+    yield from _gpu_faults(gpu_faults, pid, gpus, offset_ns)
+    yield from _migrations(moves, pid, gpus, offset_ns)
+
+
+def tables(entries: bytes) -> list[NDArray[Any]]:
+    """The CPU's faults, the GPUs' faults and the migrations."""
+    kinds = {uvm.CPU_FAULT: _CPU_FAULT, uvm.GPU_FAULT: _GPU_FAULT, uvm.MIGRATION: _MIGRATION}
+    return [_select(entries, kind, fields) for kind, fields in kinds.items()]
 
 
 def _select(entries: bytes, kind: int, fields: dict[str, tuple[str, int]]) -> NDArray[Any]:

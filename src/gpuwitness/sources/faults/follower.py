@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryCounters, MemoryCoverage, MemoryGap, MemoryRecord
 from gpuwitness.evidence.processes import ProcessKey
-from gpuwitness.sources.faults import events, refusals, uvm
+from gpuwitness.sources.faults import events, plausibility, refusals, uvm
 from gpuwitness.sources.faults.descriptors import FdClient
 from gpuwitness.sources.faults.members import Members
 from gpuwitness.sources.system import Clock, Devices
@@ -22,6 +22,10 @@ _SEARCH_SHARE = 10
 _RETRY_NS = SECOND
 _DENIALS_BELIEVED = 3
 """A process is closed to us for a moment while it changes its user."""
+
+
+def _driver_now_ns() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
 
 
 @dataclass(eq=False)
@@ -35,6 +39,10 @@ class _Space:
     gpus: dict[int, str] = field(default_factory=dict)
     counts: uvm.Counts = field(default_factory=uvm.Counts)
     dropped: int = 0
+    since_ns: int = field(default_factory=_driver_now_ns)
+    seen: uvm.Counts = field(default_factory=uvm.Counts)
+    """What its events add up to."""
+    wants_events: bool = True
 
     def close(self) -> None:
         self.tracker.close()
@@ -60,10 +68,22 @@ class Follower:
         """Without `drain`, events stay in the driver's queues, which count what does not fit."""
         for news in self._fd_client.news():
             self._members.extend(news)
+        yield from self._check_spaces(drain)
+        if self._clock.now_ns() >= self._search_ns:
+            began_ns = time.thread_time_ns()
+            yield from self._search()
+            self._search_ns = self._clock.now_ns() + (_SEARCH_SHARE - 1) * (time.thread_time_ns() - began_ns)
+
+    def finish(self) -> Iterator[MemoryRecord]:
+        yield from self._check_spaces(drain=False)
+        for space in list(self._spaces):
+            yield from self._release(space)
+
+    def _check_spaces(self, drain: bool) -> Iterator[MemoryRecord]:
         for space in list(self._spaces):
             try:
                 if not self._fd_client.is_same(space.fd, space.pid, space.number):
-                    yield from self._release(space)
+                    yield from self._release(space, has_ended=True)
                 elif drain:
                     yield from self._read(space)
             except OSError as error:
@@ -71,14 +91,6 @@ class Follower:
                 if not self._members.is_exiting(space.pid):
                     detail = f"we lost sight of it: {error.strerror}"
                     yield MemoryGap("tracker_failed", space.pid, detail=detail)
-        if self._clock.now_ns() >= self._search_ns:
-            began_ns = time.thread_time_ns()
-            yield from self._search()
-            self._search_ns = self._clock.now_ns() + (_SEARCH_SHARE - 1) * (time.thread_time_ns() - began_ns)
-
-    def finish(self) -> Iterator[MemoryRecord]:
-        for space in list(self._spaces):
-            yield from self._release(space)
 
     def _search(self) -> Iterator[MemoryRecord]:
         if is_retry := self._clock.now_ns() >= self._retry_ns:
@@ -124,7 +136,7 @@ class Follower:
                 tracker = uvm.Tracker(self._devices, self._layout, fd, self._entries)
             except uvm.NotAnAddressSpace:
                 return
-            self._spaces.append(_Space(pid, number, fd, tracker))
+            self._spaces.append(_Space(pid, number, fd, tracker, wants_events=bool(self._entries)))
             self._attached.add(key)
             stack.pop_all()
         is_late = self._members.has_mapped_device(pid)
@@ -134,12 +146,8 @@ class Follower:
 
     def _read(self, space: _Space) -> Iterator[MemoryRecord]:
         entries = space.tracker.drain()
-        if entries or (self._entries and not space.gpus):
-            with suppress(OSError, uvm.UvmError):  # the events then name no GPU
-                space.gpus.update(space.tracker.gpus())
-        if entries:
-            offset_ns = self._clock.now_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
-            yield from events.decode(entries, space.pid, space.gpus, offset_ns)
+        if space.wants_events:
+            yield from self._events(space, entries)
         if (counts := space.tracker.counts()) != space.counts:
             growth = (now - before for now, before in zip(counts, space.counts, strict=True))
             yield MemoryCounters(space.pid, self._clock.now_ns(), *growth)
@@ -147,12 +155,36 @@ class Follower:
             yield MemoryGap("lost_events", space.pid, dropped - space.dropped, "the driver's queue was full")
         space.counts, space.dropped = counts, dropped
 
-    def _release(self, space: _Space) -> list[MemoryRecord]:
+    def _events(self, space: _Space, entries: bytes) -> Iterator[MemoryRecord]:
+        if entries or not space.gpus:
+            with suppress(OSError, uvm.UvmError):  # the events then name no GPU
+                space.gpus.update(space.tracker.gpus())
+        if not entries:
+            return
+        offset_ns = self._clock.now_ns() - (now_ns := _driver_now_ns())
+        if flaw := plausibility.flaw(entries, space.since_ns, now_ns):
+            space.wants_events = False
+            yield MemoryGap("implausible_events", space.pid, detail=flaw)
+            return
+        for record in events.decode(entries, space.pid, space.gpus, offset_ns):
+            space.seen = plausibility.add(space.seen, record)
+            yield record
+
+    def _compare(self, space: _Space, has_ended: bool) -> Iterator[MemoryGap]:
+        """Events trail the counters for as long as the process may be moving memory."""
+        if not space.wants_events:
+            return
+        if more := plausibility.excess(space.seen, space.counts):
+            yield MemoryGap("implausible_counters", space.pid, detail=f"the events have {more}")
+        elif has_ended and not space.dropped and (more := plausibility.excess(space.counts, space.seen)):
+            yield MemoryGap("implausible_events", space.pid, detail=f"the counters have {more}")
+
+    def _release(self, space: _Space, has_ended: bool = False) -> list[MemoryRecord]:
         self._spaces.remove(space)
         try:
             with suppress(OSError, uvm.UvmError):  # what stays behind is still in the counters
                 space.tracker.flush()
-            return list(self._read(space))
+            return [*self._read(space), *self._compare(space, has_ended)]
         finally:
             # Whoever closes last waits while the driver frees the memory, and the others need reading.
             threading.Thread(target=space.close).start()

@@ -23,8 +23,7 @@ def driver(version: str | None) -> MemoryUnavailable:
     if version is None:
         remedy = "This needs NVIDIA's Linux driver; in a container, pass the GPU in (docker run --gpus all)."
         return everyone("no NVIDIA kernel module shows its version in /proc or /sys", remedy)
-    known = f"{uvm.OLDEST_DRIVER} to {uvm.NEWEST_DRIVER}"
-    return everyone(f"we know the Unified Memory interface of drivers {known}, and this is {version}")
+    return everyone(f"they take driver {uvm.OLDEST_DRIVER} or later, and this is {version}")
 
 
 def process(pid: int, error: Exception) -> MemoryUnavailable:

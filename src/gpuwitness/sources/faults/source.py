@@ -4,10 +4,11 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 
 import msgspec
 
-from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryCoverage, MemoryRecord
+from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryCoverage, MemoryGap, MemoryRecord
 from gpuwitness.sources.faults import Mode, refusals, uvm
 from gpuwitness.sources.faults.descriptors import FdClient
 from gpuwitness.sources.faults.follower import Follower
@@ -19,6 +20,8 @@ from gpuwitness.units import MS
 
 _STEP_S = 0.01
 _MOST_WAITING_BYTES = 16 << 20
+_GPUS = "/proc/driver/nvidia/gpus"
+_REPORTS_SYSTEM_MEMORY_FROM = 580
 
 
 class FaultSource:
@@ -43,7 +46,8 @@ class FaultSource:
 
     def open(self) -> Iterator[MemoryRecord]:
         version = driver_version(self._files)
-        if not (layout := uvm.layout_of(int(version.partition(".")[0]) if version else 0)):
+        major = int(version.partition(".")[0]) if version else 0
+        if not (layout := uvm.layout_of(major)):
             yield refusals.driver(version)
         elif not Procfs(self._files).is_ours:
             yield refusals.everyone("/proc is that of another PID namespace", "Mount this namespace's /proc.")
@@ -52,6 +56,8 @@ class FaultSource:
             self._outcome = Future()
             threading.Thread(target=self._follow, args=(follower, self._outcome), daemon=True).start()
             yield MemoryCoverage(MEMORY_KINDS, counters_only=not self._entries)
+            if major < _REPORTS_SYSTEM_MEMORY_FROM and self._has_coherent_gpu():
+                yield MemoryGap("system_memory_unseen")
 
     def poll(self, final: bool) -> Iterator[MemoryRecord]:
         if final:
@@ -63,6 +69,13 @@ class FaultSource:
 
     def close(self) -> None:
         self._stop.set()
+
+    def _has_coherent_gpu(self) -> bool:
+        """The memory of a GH200 or a GB200 is a NUMA node, to which any page of a process can move."""
+        with suppress(OSError):
+            gpus = self._files.listdir(_GPUS)
+            return any("numa_status" in self._files.listdir(f"{_GPUS}/{gpu}") for gpu in gpus)
+        return False
 
     def _follow(self, follower: Follower, outcome: Future[None]) -> None:
         waiting_bytes = 0

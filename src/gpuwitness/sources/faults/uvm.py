@@ -1,6 +1,8 @@
 """The tools interface of the Unified Memory driver.
 
 The layouts are those of `uvm_ioctl.h` and `uvm_types.h` in NVIDIA's open kernel modules, 515 to 595.
+The calls are the same up to 615 at least. A later driver gets the newest layout: `Tracker` notices an answer
+in another place, and `plausibility` checks the entries.
 """
 
 import ctypes
@@ -14,8 +16,9 @@ from typing import NamedTuple
 from gpuwitness.sources.system import Devices
 
 TOOLS_DEVICE = "/dev/nvidia-uvm-tools"
-OLDEST_DRIVER, NEWEST_DRIVER = 515, 595
+OLDEST_DRIVER = 515
 ENTRY_BYTES = 64
+PROCESSOR_SLOTS = 33
 CPU_FAULT, MIGRATION, GPU_FAULT = 1, 2, 3
 DEFAULT_ENTRIES = 1 << 17
 
@@ -23,7 +26,6 @@ _MAKE_TRACKER, _ENABLE_EVENTS, _ENABLE_COUNTERS, _PROCESSORS, _FLUSH = 56, 58, 6
 _EVENTS = CPU_FAULT, MIGRATION, GPU_FAULT
 _COUNTERS = 2, 9, 0, 1
 """In the order of `Counts`."""
-_PROCESSOR_SLOTS = 33
 _ILLEGAL_ACTION = 0x16
 _UNANSWERED = 0xFFFFFFFF
 _ARGUMENT_BYTES = 64
@@ -40,7 +42,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(major: int) -> Layout | None:
-    if not OLDEST_DRIVER <= major <= NEWEST_DRIVER:
+    if major < OLDEST_DRIVER:
         return None
     if major < 550:
         return Layout(48, None, 12, None)
@@ -109,10 +111,10 @@ class Tracker:
 
     def gpus(self) -> Iterator[tuple[int, str]]:
         """The numbers that events give to the GPUs which the process has in use now, and their UUIDs."""
-        table, layout = _pages(16 * _PROCESSOR_SLOTS), self._layout
+        table, layout = _pages(16 * PROCESSOR_SLOTS), self._layout
         address = struct.pack("<Q", _address(table))
         self._call(self._fd, _PROCESSORS, address, layout.table_status, layout.table_version)
-        for number in range(1, _PROCESSOR_SLOTS):
+        for number in range(1, PROCESSOR_SLOTS):
             if any(raw := table[16 * number : 16 * number + 16]):
                 yield number, f"GPU-{uuid.UUID(bytes=raw)}"
 

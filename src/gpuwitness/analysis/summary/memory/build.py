@@ -7,7 +7,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.measure.unified_memory.by_address import Allowance, Blocks
 from gpuwitness.analysis.measure.unified_memory.totals import Account, GpuAccount, MemoryTotals
 from gpuwitness.analysis.summary.memory import sums
 from gpuwitness.analysis.summary.memory.collection import Collection
@@ -48,8 +47,8 @@ def summarise(analysis: Analysis, gpus: Iterable[GpuReport] = ()) -> UnifiedMemo
     job_pids = {pid for pid, row in rows if row.role == "job" and analysis.job}
     collection = Collection(totals, analysis.coverage_log, job_pids)
     names = {pid: row.name for pid, row in rows}
-    processes = [_process(pid, names.get(pid), totals, collection) for pid in collection.pids]
-    memory = _totals(processes or [_process(None, None, totals, collection)])
+    processes = [_process(pid, names.get(pid), collection) for pid in collection.pids]
+    memory = _totals(processes or [_process(None, None, collection)])
     memory.processes, memory.exact, memory.gaps = processes, collection.is_exact, collection.gaps()
     unknown = _unknown_kinds(memory)
     memory.not_collected = [each for k in MEMORY_KINDS for each in collection.missing(k, k in unknown)]
@@ -83,20 +82,19 @@ def _add_details(memory: UnifiedMemory, totals: MemoryTotals) -> None:
         memory.gaps.append(_ROUGH_KERNELS)
 
 
-def _process(
-    pid: int | None, name: str | None, totals: MemoryTotals, collection: Collection
-) -> ProcessPaging:
+def _process(pid: int | None, name: str | None, collection: Collection) -> ProcessPaging:
     """The counters have the last word: what they saw beyond the events is of unknown type or cause."""
 
     def is_known(kind: MemoryKind, seen: object) -> bool:
-        return bool(seen) or (collection.has(kind, pid) and collection.is_whole(pid))
+        return bool(seen) or (collection.has(kind, pid) and collection.is_whole(kind, pid))
 
-    account = totals.accounts.get(pid or 0) or Account(Blocks(Allowance(0)))
+    account = collection.account(pid)
     gpus = [_gpu(uuid, gpu, is_known("gpu_faults", gpu.faults.any())) for uuid, gpu in account.gpus.items()]
     cpu_faults = max(account.cpu_faults, account.counted["cpu_faults"])
     typed = _gpu_faults(GpuAccount(sum((gpu.faults for gpu in account.gpus.values()), GpuAccount().faults)))
     untyped = GpuFaults(max(account.counted["gpu_faults"] - typed.total, 0))
-    gpu_faults = untyped if collection.counters_only else sums.add_gpu_faults([typed, untyped])
+    is_typed = bool(typed.total) or not collection.counters_only
+    gpu_faults = sums.add_gpu_faults([typed, untyped]) if is_typed else untyped
     migrations = [row for gpu in gpus for row in gpu.migrations]
     migrations = sums.add_migrations([*migrations, *_only_counted(account, migrations)])
     return ProcessPaging(

@@ -2,18 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuwitness.analysis.measure.coverage import CoverageLog
-from gpuwitness.analysis.measure.unified_memory.totals import MemoryTotals
+from gpuwitness.analysis.measure.unified_memory.by_address import Allowance, Blocks
+from gpuwitness.analysis.measure.unified_memory.totals import Account, MemoryTotals
 from gpuwitness.evidence.memory import MEMORY_KINDS, MemoryGap, MemoryKind
 from gpuwitness.report.memory import Finding, NotCollected
 from gpuwitness.units import plural
 
 _RUN_AGAIN = "Run the job again with `gpuwitness run --faults`."
+_TELL_US = "Please tell us the driver's version. Nsight Systems can record them, and we read its file."
+_UNSEEN = "before driver 580, a GH200 or GB200 reports no migration of memory from malloc"
+_IMPLAUSIBLE = "implausible_events", "implausible_counters"
 _REMEDIES = {
     "attached_late": "Start the process under `gpuwitness run --faults`, on a machine with a core to spare.",
     "lost_events": "Record a shorter stretch of the job.",
     "tracker_failed": _RUN_AGAIN,
+    "implausible_events": _TELL_US,
+    "implausible_counters": _TELL_US,
+    "system_memory_unseen": "Update the driver, or allocate with cudaMallocManaged.",
 }
 
 
@@ -28,7 +36,16 @@ class Collection:
         self._for_all = {kind for each in totals.coverage if each.pid is None for kind in each.kinds}
         self._untracked = job_pids - totals.accounts.keys() - refused if self._for_all else set()
         self.pids = sorted(totals.accounts.keys() | self._untracked | {p for p in refused if p is not None})
-        self.counters_only = any(coverage.counters_only for coverage in totals.coverage)
+        self._implausible = {gap.pid for gap in self._gaps if gap.code in _IMPLAUSIBLE}
+        self.counters_only = bool(self._implausible) or any(each.counters_only for each in totals.coverage)
+
+    def account(self, pid: int | None) -> Account:
+        """Without its events, where those are not to be believed."""
+        account = self._totals.accounts.get(pid or 0)
+        if account and pid not in self._implausible:
+            return account
+        nothing = Account(Blocks(Allowance(0)))
+        return replace(nothing, name=account.name, counted=account.counted) if account else nothing
 
     def has(self, kind: MemoryKind, pid: int | None) -> bool:
         """Whether a figure can be given. `pid` None asks about the processes that nothing names."""
@@ -38,9 +55,11 @@ class Collection:
         is_refused = any(kind in each.kinds and each.pid in (None, pid) for each in self._totals.refusals)
         return kind in self._for_all and not is_refused and pid not in self._untracked
 
-    def is_whole(self, pid: int | None) -> bool:
+    def is_whole(self, kind: MemoryKind, pid: int | None) -> bool:
         """Whether the totals missed nothing, so that zero means that none occurred."""
-        return not any(gap.pid in (None, pid) and not self._is_made_up_for(gap) for gap in self._gaps)
+        return not any(
+            gap.pid in (None, pid) and not self._is_made_up_for(gap) for gap in self._gaps_in(kind)
+        )
 
     def missing(self, kind: MemoryKind, is_unknown: bool) -> list[NotCollected]:
         reasons = [
@@ -52,10 +71,7 @@ class Collection:
         remedy = "Run it directly under `gpuwitness run --faults`; for a container, run that inside."
         reasons += [NotCollected(kind, pid, cause, remedy) for pid in sorted(self._untracked)]
         if is_unknown and not reasons:
-            cause = (
-                "none were seen, but part of the run was missed" if self._gaps else "nothing recorded them"
-            )
-            reasons.append(NotCollected(kind, None, cause, _RUN_AGAIN))
+            reasons.append(NotCollected(kind, None, *self._why_none_were_seen(kind)))
         return list(dict.fromkeys(reasons))
 
     def gaps(self) -> list[Finding]:
@@ -71,12 +87,26 @@ class Collection:
         is_even = all(len({self.has(kind, pid) for pid in pids}) == 1 for kind in MEMORY_KINDS)
         return is_even and all(map(self._is_made_up_for, self._gaps))
 
+    def _gaps_in(self, kind: MemoryKind) -> list[MemoryGap]:
+        return [gap for gap in self._gaps if kind == "migrations" or gap.code != "system_memory_unseen"]
+
+    def _why_none_were_seen(self, kind: MemoryKind) -> tuple[str, str]:
+        codes = {gap.code for gap in self._gaps_in(kind)}
+        if not codes.isdisjoint(_IMPLAUSIBLE):
+            return "what the driver reported was not plausible", _TELL_US
+        if codes == {"system_memory_unseen"}:
+            return f"none were seen, but {_UNSEEN}", _REMEDIES["system_memory_unseen"]
+        return (
+            "none were seen, but part of the run was missed" if codes else "nothing recorded them",
+            _RUN_AGAIN,
+        )
+
     def _meant_by(self, pid: int | None) -> list[int | None]:
         return [pid] if pid is not None or not self.pids else [*self.pids]
 
     def _is_made_up_for(self, gap: MemoryGap) -> bool:
         account = self._totals.accounts.get(gap.pid) if gap.pid is not None else None
-        return gap.code == "lost_events" and bool(account and account.counted)
+        return gap.code in ("lost_events", "implausible_events") and bool(account and account.counted)
 
     def _describe(self, gap: MemoryGap, events: int) -> str:
         whose = "" if gap.pid is None else f" of pid {gap.pid}"
@@ -84,6 +114,9 @@ class Collection:
             "attached_late": f"The tracker{whose} began after the process had set up CUDA",
             "lost_events": f"{plural(events, 'event') if events else 'Some events'}{whose} went missing",
             "tracker_failed": f"The tracker{whose} stopped early",
+            "implausible_events": f"The events{whose} are left out, since they are not plausible",
+            "implausible_counters": f"The driver's counters and events{whose} disagree",
+            "system_memory_unseen": _UNSEEN[0].upper() + _UNSEEN[1:],
         }[gap.code]
         detail = f" ({gap.detail.rstrip('.')})" if gap.detail else ""
         if self._is_made_up_for(gap):
