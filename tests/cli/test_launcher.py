@@ -50,6 +50,12 @@ def test_a_python_setting_reaches_the_job_and_does_not_cost_the_verdict(launcher
     assert json.loads((tmp_path / "run.json").read_text())["verdict"] == "exclusive"
 
 
+def test_an_install_that_is_only_on_pythonpath_is_found(launcher, tmp_path):
+    (tmp_path / "gpuwitness-main").write_text('#!/bin/sh\nprintf %s "$PYTHONPATH"')
+    path = f"{tmp_path}/modules:{live.ROOT}/src"
+    assert run([launcher], {"PYTHONPATH": path}).stdout == path.encode()
+
+
 def test_the_job_gets_the_environment_byte_for_byte(launcher, tmp_path):
     odd = {"not.a-name": "two\nlines \udcff", "EMPTY": "", "BASH_FUNC_read%%": "() { exit; }", "IFS": "G"}
     environment = {"PATH": "/usr/bin:/bin", "SYNTHETIC_GPU": str(tmp_path), "SHELLOPTS": "noexec", **odd}
