@@ -79,7 +79,13 @@ _NEEDS_A_JOB = {
 @click.option(
     "--config", type=FILE, metavar="FILE", help="Take the rules from this file. /dev/null has none."
 )
-@click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="[-- JOB [ARGUMENT]...]")
+@click.argument(
+    "job",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    metavar="[-- JOB [ARGUMENT]...]",
+    shell_complete=click.Path().shell_complete,
+)
 def command(job: tuple[str, ...], **options: Any) -> int:
     """Run a job and say whether it had the GPU to itself.
 
