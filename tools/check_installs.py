@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Builds the wheel and the sdist, installs gpuwitness in each way that a user may, and tries it there.
 
-    python tools/check_installs.py [--uv PROGRAM] [--way WAY]... [PYTHON]...
+    python tools/check_installs.py [--uv PROGRAM] [--way WAY]... [--wheel FILE] [PYTHON]...
 
 It checks the last commit, in a temporary folder. It needs git, a C compiler and the package index.
 """
@@ -156,6 +156,7 @@ def check_commands(environment: Environment) -> None:
     expect("H200" in gpuwitness("top --replay demo.gpuw --once"), "top shows no GPU")
     # Without a GPU the doctor ends with 1, as a crash does, so go by what it prints.
     expect('"findings"' in gpuwitness("doctor --json", (0, 1)), "doctor gave no findings")
+    expect("_GPUWITNESS_COMPLETE" in gpuwitness("completion bash"), "there is no completion")
     gpuwitness("run --no-fail --kernels --json run.json -- true")
     expect(json.loads(written("run.json"))["job"]["status"] == 0, "run did not see its job end")
 
@@ -184,11 +185,13 @@ def _program(name: str) -> str:
 @click.command(help=__doc__.partition("\n")[0])
 @click.option("--uv", type=_program, metavar="PROGRAM", help="Install with this uv, not with pip.")
 @click.option("--way", "ways", type=click.Choice(WAYS), multiple=True, default=WAYS, help="By default all.")
+@click.option("--wheel", type=click.Path(exists=True, resolve_path=True), help="Try this one, of a release.")
 @click.argument("pythons", nargs=-1, type=_program, metavar="[PYTHON]...")
-def main(uv: str | None, ways: tuple[str, ...], pythons: tuple[str, ...]) -> None:
+def main(uv: str | None, ways: tuple[str, ...], wheel: str | None, pythons: tuple[str, ...]) -> None:
     passed = []
     with tempfile.TemporaryDirectory() as name:
         release = build(folder := Path(name).resolve(), uv)
+        release = release._replace(wheel=Path(wheel or release.wheel))
         check_sdist(release)
         for path in (release.sdist, release.wheel):
             click.echo(f"{path.name}: {path.stat().st_size >> 10:,} KiB")
