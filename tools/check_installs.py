@@ -34,7 +34,7 @@ _LOAD_LIBRARY = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).InitializeInjectio
 _IMPORT_ALL = """
 import gpuwitness, importlib, pkgutil
 for module in pkgutil.walk_packages(gpuwitness.__path__, "gpuwitness."):
-    if not module.name.endswith(("__main__", "libgpuwitness_kernels")):
+    if not {"__main__", "libgpuwitness_kernels", "pytest_plugin"} & set(module.name.split(".")):
         importlib.import_module(module.name)
 """
 
