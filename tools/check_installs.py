@@ -150,10 +150,10 @@ def check_commands(environment: Environment) -> None:
     gpuwitness("report demo.gpuw --html demo.html")
     expect(b"<script" in written("demo.html"), "the page has no script")
     gpuwitness("timeline demo.gpuw -o demo.pftrace")
-    expect(b"H200" in written("demo.pftrace"), "the timeline names no GPU")
+    expect(b"NVIDIA H100" in written("demo.pftrace"), "the timeline names no GPU")
     header = Path(gpuwitness("timeline --include-dir").strip(), "gpuwitness_probe.cuh")
     expect(header.is_file(), f"there is no {header}")
-    expect("H200" in gpuwitness("top --replay demo.gpuw --once"), "top shows no GPU")
+    expect("H100" in gpuwitness("top --replay demo.gpuw --once"), "top shows no GPU")
     # Without a GPU the doctor ends with 1, as a crash does, so go by what it prints.
     expect('"findings"' in gpuwitness("doctor --json", (0, 1)), "doctor gave no findings")
     expect("_GPUWITNESS_COMPLETE" in gpuwitness("completion bash"), "there is no completion")
