@@ -138,7 +138,7 @@ class Tracer:
         if isinstance(resident, int) and is_own_load and (percent := self._load_percent()):
             yield LoadSamples(UUID, [], [(now_ns, resident, percent)])
 
-    def _load_percent(self) -> int | None:
+    def _load_percent(self) -> float | None:
         try:
             return self._gauge.percent()
         except (OSError, ValueError):  # the load source says why
