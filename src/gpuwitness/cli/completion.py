@@ -9,7 +9,7 @@ from gpuwitness.cli import cli
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def command(shell: str) -> int:
-    """Print a script that lets a shell complete our commands.
+    """Print the completion script for a shell.
 
     \b
     Examples:
