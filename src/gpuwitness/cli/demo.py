@@ -21,7 +21,7 @@ _STORY = "A job fills the GPU for a second. Half way, a neighbour runs one kerne
 @click.option("--replay", is_flag=True, help="Use the recording even if there is a GPU.")
 @click.option("-o", "--output", type=LITERAL_OUTPUT, metavar="FILE", help="Keep the capture.")
 def command(replay: bool, output: Path | None) -> None:
-    """Catch an intruder: live on a GPU, or else from a real recording.
+    """Catch an intruder: live on a GPU, or from a real recording.
 
     \b
     Examples:
