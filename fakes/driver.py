@@ -8,7 +8,8 @@ import errno
 import mmap
 import os
 import struct
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuwitness.evidence.processes import ContextKind
@@ -21,7 +22,29 @@ VIDEO_RECORD = struct.Struct("<8xBxHIQQ8xBB6x")
 """Event, number, context, pid, GPU time, the engine's kind and its number."""
 PCIE_BYTES_PER_SECOND = 32 * 10**9
 OBSERVER_PID = 4_000_000
-_INVALID_ARGUMENT, _NO_MEMORY, _NOT_SUPPORTED = 0x1F, 0x51, 0x56
+KERNEL_PID = 0xFFFFFFFF
+_INVALID_ARGUMENT, _NO_MEMORY, _NOT_SUPPORTED, _NOT_FOUND = 0x1F, 0x51, 0x56, 0x57
+_NO_PERMISSION = 4
+_CONTROLS = {
+    0x205: ("id", 32),
+    0x2080014A: ("uuid", 268),
+    0x2080018B: ("mig", 40),
+    0x20801701: ("architecture", 16),
+    0x20800403: ("time", 8),
+    0x20801238: ("bind", 24),
+    0x20800309: ("bind_video", 20),
+    0x20802209: ("watchdog", 4),
+    0x90CD0101: ("enable", 8),
+    0x90CD0102: ("update_get", 8),
+    0x90CD0104: ("flush", 0),
+}
+"""Each one's name here, and the size of its parameters."""
+WIDEST_LOCKS = "flush", "holders"
+"""Every call takes a lock of the driver's. These take its main lock for writing, and those of all GPUs."""
+
+
+def uuid_of(index: int) -> str:
+    return UUID[:-1] + str(index)
 
 
 class Task(NamedTuple):
@@ -52,6 +75,10 @@ class World:
     wall_offset_ns = 1_800_000_000 * 10**9
     asleep_ns = 0
     has_gpm = has_pcie_counts = False
+    has_mig: bool | None = None
+    has_watchdog = False
+    has_nodes = True
+    refused_controls: Sequence[str] = ()
 
     def gpu_time_ns(self) -> int:
         return self.now_ns + 10**18
@@ -192,12 +219,16 @@ class _EventBuffer:
 
 
 class StandInDriver(Devices):
-    """The resource manager's ioctls. Like the real one, it refuses a structure of the wrong size."""
+    """The resource manager's ioctls, with a world for each GPU.
+
+    Like the real one, it refuses a structure of the wrong size.
+    """
 
     MINOR = 3
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, *others: World) -> None:
+        self._world, self._worlds = world, (world, *others)
+        self.calls = Counter[str]()
         self._major = int(world.driver.partition(".")[0])
         self.open_files: dict[int, str] = {}
         self.binds = 0
@@ -205,17 +236,23 @@ class StandInDriver(Devices):
         self._memory: dict[int, mmap.mmap] = {}
         self._mapped: dict[int, mmap.mmap] = {}
         self._buffers: dict[int, _EventBuffer] = {}
-        self.switches: _EventBuffer | None = None
-        self._video: _EventBuffer | None = None
+        self._gpu_of: dict[int, int] = {}
+        self.switches: dict[int, _EventBuffer] = {}
+        self._video: dict[int, _EventBuffer] = {}
+        self._bound_by: dict[int, int] = {}
 
     def open(self, path: str, flags: int = os.O_RDWR) -> int:
-        if path not in ("/dev/nvidiactl", f"/dev/nvidia{self.MINOR}"):
+        nodes = [f"/dev/nvidia{self.MINOR + gpu}" for gpu, world in enumerate(self._worlds) if world.has_nodes]
+        if not nodes or path not in ("/dev/nvidiactl", *nodes):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
         self.open_files[fd := next(self._numbers)] = path
         return fd
 
     def close(self, fd: int) -> None:
         del self.open_files[fd]
+        for gpu in [gpu for gpu, owner in self._bound_by.items() if owner == fd]:
+            for bindings in (self._bound_by, self.switches, self._video):
+                bindings.pop(gpu, None)
 
     def map(self, fd: int, size: int) -> mmap.mmap:
         return self._mapped[fd]
@@ -226,13 +263,15 @@ class StandInDriver(Devices):
         if request != 0xC0004600 | sizes[number] << 16 | number:
             raise OSError(errno.EINVAL, "Invalid argument")
         if number == 200:
-            for index, minor in enumerate((self.MINOR, *self._world.forbidden_minors)):
+            minors = range(self.MINOR, self.MINOR + len(self._worlds))
+            for index, minor in enumerate((*minors, *self._world.forbidden_minors)):
                 struct.pack_into("<B15xI36xI", argument, 72 * index, 1, 0x4100 + index, minor)
         elif number == 0x4E:
             self._mapped[struct.unpack_from("<i", argument, 48)[0]] = self._memory[argument_at(argument, 8)]
         elif number == 0x2B:
             handle, address = next(self._numbers), struct.unpack_from("<Q", argument, 16)[0]
             size = argument_at(argument, 24) if self._major >= 535 else None
+            self._gpu_of[handle] = self._gpu_of.get(argument_at(argument, 4), 0)
             status = self._alloc(handle, argument_at(argument, 12), address, size)
             struct.pack_into("<I", argument, 8, handle)
             struct.pack_into("<I", argument, 28 if self._major >= 535 else 24, status)
@@ -243,7 +282,7 @@ class StandInDriver(Devices):
                 "<I",
                 argument,
                 28,
-                self._control(argument_at(argument, 4), argument_at(argument, 8), parameters),
+                self._control(fd, argument_at(argument, 4), argument_at(argument, 8), parameters),
             )
 
     def _alloc(self, handle: int, kind: int, address: int, size: int | None) -> int:
@@ -251,40 +290,54 @@ class StandInDriver(Devices):
         if size not in (None, wanted):
             return _INVALID_ARGUMENT
         parameters = ctypes.string_at(address, wanted)
-        if kind == 0x90CE:
+        if kind == 0x80:
+            self._gpu_of[handle] = argument_at(parameters, 0)
+        elif kind == 0x90CE:
             if (length := struct.unpack_from("<Q", parameters, 64)[0]) > self._world.most_contiguous_bytes:
                 return _NO_MEMORY
             self._memory[handle] = mmap.mmap(-1, length)
         elif kind == 0x90CD:
+            self._gpu_of[handle] = self._gpu_of[argument_at(parameters, 52)]
             header, ring = (self._memory[argument_at(parameters, at)] for at in (60, 64))
             self._buffers[handle] = _EventBuffer(
                 header, ring, argument_at(parameters, 16), argument_at(parameters, 20)
             )
         return 0
 
-    def _control(self, target: int, command: int, parameters) -> int:
-        sizes = {0x205: 32, 0x2080014A: 268, 0x20801701: 16, 0x20800403: 8, 0x20801238: 24, 0x20800309: 20}
-        if len(parameters) != (sizes | {0x90CD0101: 8, 0x90CD0102: 8, 0x90CD0104: 0})[command]:
+    def _control(self, fd: int, target: int, command: int, parameters) -> int:
+        (name, size), gpu = _CONTROLS[command], self._gpu_of[target]
+        world = self._worlds[gpu]
+        self.calls[name] += 1
+        if len(parameters) != size or name in world.refused_controls:
             return _INVALID_ARGUMENT
-        if command == 0x2080014A:
-            struct.pack_into("<I41s", parameters, 8, 41, UUID.encode())
-        elif command == 0x20801701:
-            struct.pack_into("<I", parameters, 0, self._world.architecture)
-        elif command == 0x20800403:
-            struct.pack_into("<Q", parameters, 0, self._world.gpu_time_ns())
-        elif command == 0x20801238:
-            self.binds += 1
-            self.switches = self._buffers[argument_at(parameters, 0)]
-            struct.pack_into("<I", parameters, 20, self._world.bind_refusal)
-            return _NOT_SUPPORTED if self._world.bind_refusal else 0
-        elif command == 0x90CD0104:
-            self.switches.fill(*self._world.flush())
-            if self._video:
-                self._video.fill(self._world.flush_video())
-        elif command == 0x20800309:
-            self._video = self._buffers[argument_at(parameters, 0)]
-        elif command == 0x90CD0102:
-            self._buffers[target].update_get(argument_at(parameters, 0))
+        match name:
+            case "id":
+                struct.pack_into("<I", parameters, 8, argument_at(parameters, 0) - 0x4100)
+            case "uuid":
+                struct.pack_into("<I41s", parameters, 8, 41, uuid_of(gpu).encode())
+            case "mig":
+                return 0 if world.has_mig else _NOT_SUPPORTED
+            case "architecture":
+                struct.pack_into("<I", parameters, 0, world.architecture)
+            case "time":
+                struct.pack_into("<Q", parameters, 0, world.gpu_time_ns())
+            case "watchdog":  # initialised and running, or disabled
+                struct.pack_into("<I", parameters, 0, 0x6 if world.has_watchdog else 0x1)
+            case "bind":
+                self.binds += 1
+                struct.pack_into("<I", parameters, 20, world.bind_refusal)
+                if world.has_mig or world.bind_refusal:
+                    return _NOT_FOUND if world.has_mig else _NOT_SUPPORTED
+                self.switches[gpu], self._bound_by[gpu] = self._buffers[argument_at(parameters, 0)], fd
+            case "bind_video":
+                self._video[gpu] = self._buffers[argument_at(parameters, 0)]
+            case "flush":  # of every GPU, whichever buffer is named
+                for each, buffer in self.switches.items():
+                    buffer.fill(*self._worlds[each].flush())
+                for each, buffer in self._video.items():
+                    buffer.fill(self._worlds[each].flush_video())
+            case "update_get":
+                self._buffers[target].update_get(argument_at(parameters, 0))
         return 0
 
 
@@ -293,46 +346,62 @@ def argument_at(data, offset: int) -> int:
 
 
 class StandInNvml(Nvml):
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, *others: World) -> None:
+        self._world, self._worlds = world, (world, *others)
+        self.is_started = False
         self._gpm_ns: dict[int, int] = {}
 
     def start(self) -> int:
-        return 1
+        self.is_started = True
+        return len(self._worlds)
+
+    def stop(self) -> None:
+        self.is_started = False
 
     def driver(self) -> str:
         return self._world.driver
 
     def uuid(self, index: int) -> str:
-        return UUID
+        return uuid_of(index)
 
     def name(self, index: int) -> str:
         return self._world.gpu_name
 
+    def has_mig(self, index: int) -> bool:
+        return self._recorded(self._worlds[index].has_mig)
+
     def holders(self, index: int, kind: ContextKind) -> list[tuple[int, int]]:
-        return self._world.holders(kind)
+        return self._whole_gpu(index).holders(kind)
 
     def device_samples(self, index: int, after_us: int) -> list[tuple[int, int]]:
-        return _after(self._world.device_samples(), after_us)
+        return _after(self._without_mig(index).device_samples(), after_us)
 
     def process_samples(self, index: int, after_us: int) -> list[tuple[int, int, int]]:
-        return _after(self._world.process_samples(), after_us)
+        return _after(self._without_mig(index).process_samples(), after_us)
 
     def memory_bytes(self, index: int) -> tuple[int, int]:
-        used = self._world.used_bytes()
-        return self._not_recorded(index) if used is None else (used, 80 << 30)
+        return self._recorded(self._whole_gpu(index).used_bytes()), 80 << 30
 
     def sm_mhz(self, index: int) -> int:
-        return self._recorded(self._world.clocks()[0])
+        return self._recorded(self._worlds[index].clocks()[0])
 
     def memory_mhz(self, index: int) -> int:
-        return self._recorded(self._world.clocks()[1])
+        return self._recorded(self._worlds[index].clocks()[1])
 
     def clock_event_reasons(self, index: int) -> int:
-        return self._recorded(self._world.clocks()[2])
+        return self._recorded(self._worlds[index].clocks()[2])
 
     def next_xid(self, index: int) -> int | None:
-        return self._world.next_xid()
+        return self._worlds[index].next_xid()
+
+    def _whole_gpu(self, index: int) -> World:
+        """With MIG, only a privileged caller is told about all the instances together."""
+        if (world := self._worlds[index]).has_mig and world.uid:
+            raise NvmlError(_NO_PERMISSION, "NVML: Insufficient Permissions")
+        return world
+
+    def _without_mig(self, index: int) -> World:
+        return self._not_recorded(index) if self._worlds[index].has_mig else self._worlds[index]
 
     def _recorded(self, value: int | None) -> int:
         return self._not_recorded(0) if value is None else value
@@ -342,7 +411,7 @@ class StandInNvml(Nvml):
 
     def gpm_rates(self, index: int) -> GpmRates | None:
         """Like the real ones, the counters are renewed every 100 ms, and are then already old."""
-        if not self._world.has_gpm:
+        if not (world := self._worlds[index]).has_gpm:
             self._not_recorded(index)
         since_ns, until_ns = (
             self._gpm_ns.get(index),
@@ -351,18 +420,18 @@ class StandInNvml(Nvml):
         self._gpm_ns[index] = until_ns
         if since_ns in (None, until_ns):
             return since_ns and GpmRates(0, 0, 0)
-        work_ns, size = (b - a for a, b in zip(*map(self._world.totals, (since_ns, until_ns)), strict=True))
+        work_ns, size = (b - a for a, b in zip(*map(world.totals, (since_ns, until_ns)), strict=True))
         return GpmRates(100 * work_ns / (until_ns - since_ns), size * 10**9 / (until_ns - since_ns), 0)
 
     def link_counts(self, index: int) -> LinkCounts:
-        if not self._world.has_pcie_counts:
+        if not (world := self._worlds[index]).has_pcie_counts:
             self._not_recorded(index)
-        return LinkCounts(round(self._world.totals(self._world.now_ns)[1]) % 2**32, 0)
+        return LinkCounts(round(world.totals(world.now_ns)[1]) % 2**32, 0)
 
     def _not_recorded(self, index: int):
         raise NvmlError(NOT_SUPPORTED, "NVML: Not Supported")
 
-    has_mig = is_vgpu = power_watts = power_limit_watts = temperature_celsius = _not_recorded
+    is_vgpu = power_watts = power_limit_watts = temperature_celsius = _not_recorded
     energy_millijoules = _not_recorded
 
 

@@ -3,9 +3,9 @@
 from functools import partial
 
 from fakes.driver import (
+    KERNEL_PID,
     PCIE_BYTES_PER_SECOND,
     RECORD,
-    UUID,
     VIDEO_RECORD,
     StandInClock,
     StandInDriver,
@@ -13,6 +13,7 @@ from fakes.driver import (
     StandInNvml,
     Task,
     World,
+    uuid_of,
 )
 from fakes.replay import SUBREAPER_PID
 from fakes.scenarios import LONG_AGO, after
@@ -27,8 +28,7 @@ from gpuwitness.sources.runner.observer import describe_host, read_clocks
 from gpuwitness.sources.source import Runner
 from gpuwitness.units import MS, US
 
-_OPENED_MS, _SAMPLE_MS = -30, 200
-_UUIDS = UUID, UUID[:-1] + "1"
+_SAMPLE_MS = 200
 
 
 def _ns(t_ms):
@@ -36,19 +36,29 @@ def _ns(t_ms):
 
 
 class _View(World):
-    """The scenario at the time of one source, which has a clock of its own."""
+    """The scenario at the time of one source, which has a clock of its own. There is one for each GPU."""
 
-    def __init__(self, scenario, gpu=0):
-        self.scenario, self.t_ms = scenario, _OPENED_MS
+    def __init__(self, scenario, gpu=0, beside=None):
+        self.scenario, self._time = scenario, beside._time if beside else [scenario.opened]
+        self.driver, self.has_watchdog = scenario.driver, scenario.has_watchdog
         self.uid, self.host_pid_namespace = scenario.uid, not scenario.in_namespace
         self.architecture = 0x170 if scenario.loses_silently else 0x180
         self.layers = {"files": StandInFiles(self), "clock": StandInClock(self)}
         # Whoever holds the engine as the trace begins has neither a start nor an end.
-        stays = [stay for stay in scenario.stays[gpu] if stay.start > _OPENED_MS]
+        stays = [stay for stay in scenario.stays[gpu] if stay.start > scenario.opened]
         self._records = [(t, tag, s.context) for s in stays for t, tag in ((s.start, 6), (s.end, 7))]
         self._drained = 0
         self.has_gpm, self.has_pcie_counts, self.gpu = scenario.has_gpm, scenario.has_pcie_counts, gpu
-        self._video_ms = _OPENED_MS
+        self._video_ms = scenario.opened
+        self.has_mig = gpu == scenario.mig_gpu or None
+
+    @property
+    def t_ms(self):
+        return self._time[0]
+
+    @t_ms.setter
+    def t_ms(self, t_ms):
+        self._time[0] = t_ms
 
     @property
     def now_ns(self):
@@ -125,6 +135,7 @@ class _View(World):
             t_ms, tag, context = self._records[self._drained]
             is_hidden = self.uid not in (0, context.actor.uid)
             names = (0, 0) if is_hidden else (context.number, context.actor.host_pid)
+            names = (KERNEL_PID, KERNEL_PID) if context.actor.host_pid == KERNEL_PID else names
             raw += RECORD.pack(0, 0, 0, tag, 0, self._drained, *names, 0, 255, 255, _ns(t_ms) + 10**18)
             self._drained += 1
         return raw, 0
@@ -140,75 +151,55 @@ class _Lazy:
         return self._call()
 
 
-class _Driver(StandInDriver):
-    def __init__(self, view, gpu):
-        super().__init__(view)
-        self._uuid = _UUIDS[gpu].encode()
-
-    def _control(self, target, command, parameters):
-        status = super()._control(target, command, parameters)
-        if command == 0x2080014A:
-            parameters[12 : 12 + len(self._uuid)] = self._uuid
-        return status
-
-
 class _Nvml(StandInNvml):
-    def __init__(self, view):
-        super().__init__(view)
-        self._view, self._scenario = view, view.scenario
-
-    def start(self):
-        return self._scenario.gpus
-
-    def driver(self):
-        return World.driver
-
-    def uuid(self, index):
-        return _UUIDS[index]
-
-    def name(self, index):
-        return World.gpu_name
+    def __init__(self, *views):
+        super().__init__(*views)
+        self._view, self._scenario = views[0], views[0].scenario
 
     def holders(self, index, kind):
         now = self._view.t_ms = after(self._scenario.slow_lists, self._view.t_ms)
         there = [c for c in self._scenario.contexts if c.gpu == index and c.listed <= now < c.unlisted]
         return [
-            (c.actor.local_pid, self._view.memory_bytes(c))
+            (c.actor.local_pid, self._whole_gpu(index).memory_bytes(c))
             for c in reversed(there)
             if c.actor.local_pid and kind == ("graphics" if c.actor.part == "display" else "compute")
-        ]
-
-    def memory_bytes(self, index):
-        self._view.gpu = index
-        return super().memory_bytes(index)
-
-    def gpm_rates(self, index):
-        self._view.gpu = index
-        return super().gpm_rates(index)
-
-    def link_counts(self, index):
-        self._view.gpu = index
-        return super().link_counts(index)
+        ] + self._whole_gpu(index).holders(kind)
 
     def device_samples(self, index, after_us):
         return [(wall_us, percent) for wall_us, _, percent in self._samples(index, after_us)]
 
     def process_samples(self, index, after_us):
-        """The whole load goes to whoever is resident."""
+        """The whole load goes to whoever is resident. Before release 570 that is named by its host pid."""
+        is_old = int(self._scenario.driver[:3]) < 570
         return [
-            (wall_us, stay.context.actor.local_pid, percent)
+            (wall_us, pid, percent)
             for wall_us, t_ms, percent in self._samples(index, after_us)
             for stay in self._scenario.stays[index]
-            if stay.start <= t_ms < stay.end and stay.context.actor.local_pid
+            for pid in [stay.context.actor.host_pid if is_old else stay.context.actor.local_pid]
+            if stay.start <= t_ms < stay.end and pid not in (None, KERNEL_PID)
         ]
 
     def _samples(self, index, after_us):
-        for t_ms in range(self._scenario.seed % _SAMPLE_MS - 1000, int(self._view.t_ms), _SAMPLE_MS):
+        view = self._without_mig(index)
+        for t_ms in range(self._scenario.seed % _SAMPLE_MS - 3000, int(self._view.t_ms), _SAMPLE_MS):
             if (wall_us := (_ns(t_ms) + World.wall_offset_ns) // US) > after_us:
-                self._view.gpu = index
-                turns = [*self._scenario.work[index], *self._view.transfers("copy", "allocate")]
+                turns = [*self._scenario.work[index], *view.transfers("copy", "allocate")]
                 spans = (min(w.end, t_ms) - max(w.start, t_ms - _SAMPLE_MS) for w in turns)
                 yield wall_us, t_ms, min(99, int(100 * sum(ms for ms in spans if ms > 0) / _SAMPLE_MS))
+
+
+class _Counted:
+    """Counts the calls to NVML."""
+
+    def __init__(self, nvml, calls):
+        self._nvml, self._calls = nvml, calls
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self._calls[name] += 1
+            return getattr(self._nvml, name)(*arguments)
+
+        return call
 
 
 def periods_ms(scenario):
@@ -229,20 +220,28 @@ def _polled(name, source, view, stopped, end_ms):
     yield view.t_ms, frame
 
 
-def frames(scenario):
+def _views(scenario):
+    first = _View(scenario)
+    return first, *(_View(scenario, gpu, first) for gpu in range(1, scenario.gpus))
+
+
+def frames(scenario, calls=None, **polls):
+    """`calls` counts the calls to the driver by name. `polls` are arguments for NVML's source."""
     end_ms, (census_ms, drain_ms) = scenario.noticed_end, periods_ms(scenario)
-    view = _View(scenario)
-    source = NvmlSource(census_ms * MS, nvml=_Nvml(view), **view.layers)
-    sent = list(_polled("nvml", source, view, scenario.stopped["nvml"], end_ms))
-    for gpu in range(scenario.gpus):
-        view = _View(scenario, gpu)
-        source = TraceSource(drain_ms * MS, 4096, _Driver(view, gpu), **view.layers)
-        sent += _polled(f"trace{gpu}", source, view, scenario.stopped["trace"], end_ms)
+    views, polls = _views(scenario), {"period_ns": census_ms * MS, "job_is_new": not scenario.attaches} | polls
+    nvml = _Nvml(*views) if calls is None else _Counted(_Nvml(*views), calls)
+    source = NvmlSource(nvml=nvml, **views[0].layers, **polls)
+    sent = list(_polled("nvml", source, views[0], scenario.stopped["nvml"], end_ms))
+    views = _views(scenario)
+    driver = StandInDriver(*views)
+    driver.calls = driver.calls if calls is None else calls
+    source = TraceSource(drain_ms * MS, devices=driver, **views[0].layers)
+    sent += _polled("trace", source, views[0], scenario.stopped["trace"], end_ms)
 
     view, observer = _View(scenario), Framer(OBSERVER)
     procfs, clock = Procfs(**view.layers), view.layers["clock"]
     host = describe_host(procfs)
-    passed = [SelftestOutcome(uuid, World.driver, host.kernel, True, 0) for uuid in _UUIDS]
+    passed = [SelftestOutcome(uuid_of(n), view.driver, host.kernel, True, 0) for n in range(scenario.gpus)]
     first = observer.frame(view.now_ns, [host, read_clocks(clock), *passed])
     sent.append((0, observer.frame(_ns(0), [Job(_ns(0), ("job",), (procfs.key(SUBREAPER_PID),))])))
     # An observer that wakes says that the job has ended before it reads its backlog.

@@ -11,6 +11,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fakes.driver import KERNEL_PID, World
+
 USER, STRANGER = 1000, 1001
 LONG_AGO, NEVER = -5000.0, 1e6
 _SWITCH_MS, _SLICE_MS = 0.085, 2.1
@@ -24,7 +26,7 @@ class Actor:
     local_pid: int | None
     """None outside the observer's PID namespace."""
     part: str
-    """Job, neighbour, display, or friend: a neighbour whom --allow names."""
+    """Job, neighbour, display, watchdog, or friend: a neighbour whom --allow names."""
     uid: int
     born: float
     died: float = NEVER
@@ -76,6 +78,8 @@ def before(pauses, t_ms):
 
 
 class Scenario:
+    driver, opened, has_watchdog, mig_gpu = World.driver, -30, False, None
+
     def __init__(self, seed):
         chance = self._chance = random.Random(seed)
         self.seed = seed
@@ -97,6 +101,26 @@ class Scenario:
         self.stopped = {name: self._pauses(0.1, 1900) for name in ("observer", "nvml", "trace")}
         self.has_gpm, self.has_pcie_counts = chance.random() < 0.6, chance.random() < 0.95
         self.transfers = [each for context in self.contexts for each in self._transfer(context)]
+        self._vary(random.Random(f"machine {seed}"))
+        self.schedule()
+
+    def _vary(self, chance):
+        """These have a generator of their own, so that a seed keeps its processes."""
+        if self.gpus > 1 and chance.random() < 0.7:  # for so long before the job that its GPUs are quiet
+            self.opened = -chance.uniform(1100, 1500)
+        if chance.random() < 0.2:
+            self.driver = "550.163.01"
+        if chance.random() < 0.2:
+            self.cast_watchdog(chance.uniform(0, 2000), chance.randrange(self.gpus))
+
+    def cast_watchdog(self, first, gpu=0, period=7003):
+        """It is in no list, and takes no memory while we watch."""
+        self.has_watchdog = True
+        bursts = [(first + n * period, 0.005) for n in range(int((self.end - first) / period) + 1)]
+        actor = Actor(KERNEL_PID, None, "watchdog", 0, LONG_AGO)
+        self.contexts.append(Context(actor, gpu, 0, NEVER, NEVER, NEVER, bursts))
+
+    def schedule(self):
         schedules = [_schedule([c for c in self.contexts if c.gpu == gpu]) for gpu in range(self.gpus)]
         self.stays, self.work = zip(*schedules, strict=True)
 
@@ -249,3 +273,24 @@ def _schedule(contexts):
         if left > turn:
             waiting[context] = waiting.pop(context, 0) + left - turn
     return stays, work
+
+
+class Staged(Scenario):
+    """A scenario that a test casts by hand, with `hold`, before it calls `schedule`."""
+
+    def __init__(self, end, **facts):
+        self.seed, self.end, self.gpus, self.uid = 0, end, 1, USER
+        self.in_namespace = self.loses_silently = self.has_hidepid = self.attaches = False
+        self.has_gpm = self.has_pcie_counts = True
+        self.actors, self.contexts, self.transfers, self.slow_lists = [], [], [], []
+        self.stopped = {"observer": [], "nvml": [], "trace": []}
+        self._pids = itertools.count(5000)
+        vars(self).update(facts)
+
+    def hold(self, part, listed=LONG_AGO, until=NEVER, bursts=(), gpu=0, uid=None):
+        """A new process with one context, whose first stay comes 40 ms after its listing."""
+        actor = self._actor(part, self.uid if uid is None else uid, max(LONG_AGO, listed - 20), inside=True)
+        creation = [(max(listed, LONG_AGO) + 40 + 3 * n, 0.3) for n in range(12)]
+        actor.died = until + 11
+        self.contexts.append(Context(actor, gpu, 1, listed, until, until + 10, [*creation, *bursts]))
+        return self.contexts[-1]

@@ -50,7 +50,7 @@ def test_every_layout_opens_and_reports_failure(driver):
     opened = list(source.open())
     assert only(Gpu, opened) == [Gpu(UUID, minor=StandInDriver.MINOR, driver=driver)]
     assert only(Coverage, opened)
-    assert device.switches.capacity == 4096, "the ring is halved until it can be had"
+    assert device.switches[0].capacity == 4096, "the ring is halved until it can be had"
     source.close()
     assert device.open_files == {}
 
@@ -59,9 +59,10 @@ def test_every_layout_opens_and_reports_failure(driver):
     ("facts", "cause"),
     [
         ({"bind_refusal": 1}, "too old"),
-        ({"bind_refusal": 3}, "turned off"),
+        ({"bind_refusal": 2}, "turned off"),
+        ({"bind_refusal": 3}, "MIG instance"),
         ({"bind_refusal": 4}, "administrators"),
-        ({"bind_refusal": 5}, "capability"),
+        ({"bind_refusal": 5}, "host has not enabled profiling"),
         ({"bind_refusal": 9}, "status 0x56"),
         ({"driver": "470.256.02"}, "driver 470.256.02 is too old"),
     ],
@@ -144,7 +145,7 @@ def test_lost_gpu_does_not_hide_the_others():
                 raise NvmlError(15, "")
             return UUID
 
-    opened = list(nvml_in(World(), OneLost(World())).open())
+    opened = list(nvml_in(World(), OneLost(World(), World())).open())
     assert [refusal.gpu for refusal in only(Unavailable, opened)] == ["unknown-0"]
     assert {coverage.gpu for coverage in only(Coverage, opened)} == {UUID}
 

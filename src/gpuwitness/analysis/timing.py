@@ -59,6 +59,12 @@ LOSS_TOLD_WITHIN_NS = SECOND
 EVENT_ERROR_NS = 30 * US
 """Between a CUDA event's time as we place it and the trace's. The host sees an event a few µs late."""
 
+# The driver's watchdog, by NVIDIA's sources
+WATCHDOG_APART_NS = 6 * SECOND
+"""It hands in work every 7 or 8 s, which may have to wait for its turn."""
+WATCHDOG_WORK_NS = 2 * MS
+"""That work is to write one word, so it needs less than a time slice."""
+
 # WSL2, by Microsoft's sources
 GUEST_SLACK_NS = 100 * MS
 """For the error between the two clocks, and for the driver's clearing up after a process."""

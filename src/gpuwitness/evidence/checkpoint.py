@@ -48,6 +48,8 @@ class Checkpoint:
                     standing[type(record), record.gpu] = record
                 case Coverage() | Unavailable():
                     standing[record.kind, record.gpu] = record
+                    if record.kind == "trace":  # the last resident of an earlier trace says nothing now
+                        standing.pop((Switches, record.gpu), None)
                 case Process():
                     standing[record.key] = record
                 case Client() | OpenDevice():

@@ -37,6 +37,8 @@ class Coverage(Record, tag="coverage", frozen=True):
     """An idle context may leave the engine although no other wants it."""
     starts_empty: bool = False
     """The engine held no context as the trace began."""
+    has_driver_pids: bool = False
+    """The samples may name a process as the trace does, and not as the census does."""
 
 
 class Unavailable(Record, tag="unavailable", frozen=True):

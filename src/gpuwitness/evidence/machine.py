@@ -35,6 +35,8 @@ class Gpu(Record, tag="gpu", frozen=True):
     driver: str | None = None
     mig: bool | None = None
     vgpu: bool | None = None
+    watchdog: bool | None = None
+    """The driver's watchdog runs, and did whenever the trace showed a context of the kernel's."""
 
     @property
     def place_in_order(self) -> tuple[bool, int | None, str]:

@@ -16,6 +16,10 @@ class PollIntervals(NamedTuple):
     samples_ns: int = SECOND
     drain_ns: int | None = None
     clocks_ns: int = 100 * MS
+    job_is_new: bool = False
+    """The job is yet to be started, so a GPU that has only earlier holders needs less attention."""
+    shows_idle_gpus: bool = False
+    """Gauges and clocks are wanted of every GPU, whether the job may be on it or not."""
 
 
 def plan(poll: PollIntervals) -> list[SourceSpec]:
@@ -29,11 +33,9 @@ def plan(poll: PollIntervals) -> list[SourceSpec]:
     census_ns = 50 * MS if procfs.in_host_pid_namespace and procfs.is_admin() else 20 * MS
     drain_ns = 200 * MS if procfs.in_host_pid_namespace else 100 * MS
     census_ns, drain_ns = poll.census_ns or census_ns, poll.drain_ns or drain_ns
+    nvml = {"period_ns": census_ns, "samples_ns": poll.samples_ns, "clocks_ns": poll.clocks_ns}
+    nvml |= {"job_is_new": poll.job_is_new, "shows_idle_gpus": poll.shows_idle_gpus}
     return [
         SourceSpec("trace", "gpuwitness.sources.nvidia.trace:TraceSource", {"period_ns": drain_ns}),
-        SourceSpec(
-            "nvml",
-            "gpuwitness.sources.nvidia.census:NvmlSource",
-            {"period_ns": census_ns, "samples_ns": poll.samples_ns, "clocks_ns": poll.clocks_ns},
-        ),
+        SourceSpec("nvml", "gpuwitness.sources.nvidia.census:NvmlSource", nvml),
     ]

@@ -1,7 +1,7 @@
 """What a source is, and how its evidence becomes frames."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 
@@ -10,6 +10,8 @@ from gpuwitness.sources.system import Clock
 from gpuwitness.units import MS
 
 HEARTBEAT_NS = 180 * MS
+RELEASE, RESUME = b"r", b"o"
+"""What the observer may tell a running source. Anything else asks for its final poll."""
 
 
 class Source(Protocol):
@@ -25,6 +27,14 @@ class Source(Protocol):
         """What happened since the last call. The `final` poll holds nothing back."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Releasable(Protocol):
+    """A source that can leave its driver alone for a time. It is still polled meanwhile."""
+
+    def release(self, is_released: bool) -> Iterable[AnyRecord]:
+        """Withdraws the coverage that needs the driver, or declares it again."""
 
 
 class SourceSpec(msgspec.Struct, frozen=True):
@@ -51,7 +61,13 @@ class Runner:
         self._sent_ns = 0
 
     def open(self) -> Frame:
-        records = list(self._source.open())
+        return self._frame_after(list(self._source.open()))
+
+    def release(self, is_released: bool) -> Frame:
+        source = self._source
+        return self._frame_after(list(source.release(is_released) if isinstance(source, Releasable) else ()))
+
+    def _frame_after(self, records: list[AnyRecord]) -> Frame:
         self._sent_ns = self._clock.now_ns()
         return self._framer.frame(self._sent_ns, records)
 

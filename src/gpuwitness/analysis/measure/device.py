@@ -18,12 +18,12 @@ from gpuwitness.analysis.measure.load.slots import Shares, Slots, from_samples
 from gpuwitness.analysis.measure.load.switch_costs import Costs, calibration_of
 from gpuwitness.analysis.measure.occupancy import Occupancy, Span, StayOwners
 from gpuwitness.analysis.measure.process_list import ProcessList
-from gpuwitness.analysis.measure.process_table import HIDDEN, RESIDENT, Owner, ProcessTable
+from gpuwitness.analysis.measure.process_table import HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, Owner, ProcessTable
 from gpuwitness.analysis.measure.samples import SampleQueue
 from gpuwitness.analysis.measure.stays import RESIDENT_CONTEXT, Stays, pid_of
 from gpuwitness.analysis.measure.switch_decoder import SwitchDecoder
 from gpuwitness.analysis.measure.totals import Step
-from gpuwitness.analysis.measure.trace_health import LoadWhileEmpty, TraceHealth
+from gpuwitness.analysis.measure.trace_health import LoadWhileEmpty, Spacing, TraceHealth
 from gpuwitness.analysis.measure.use_over_time import Peaks, UseOverTime
 from gpuwitness.analysis.measure.xid_errors import XidLog
 from gpuwitness.analysis.timing import MISNAMED_NS, PROMPT_POLL_NS, SAMPLE_REACH_NS
@@ -61,6 +61,7 @@ class Device:
         self.other_engines = OtherEngines(process_table, self.process_list, sleep)
         self.trace_health = TraceHealth(uuid)
         self.load_while_empty = LoadWhileEmpty()
+        self.kernel_stays = Spacing()
         self.traced = Occupancy()
         self.sampled = Occupancy()
         """Samples that showed load, as stays of no length."""
@@ -123,6 +124,8 @@ class Device:
 
     def start_trace(self, interval: CoverageInterval) -> None:
         self._notice_end_of_trace()
+        if self.stay_owners.attached_ns is not None:  # the GPU may have been reset or asleep meanwhile
+            self._clock = GpuClock()
         self._tracing, self.hides_other_users = interval, interval.coverage.hides_other_users
         self.stay_owners.attach(interval.start_ns)
         self.decoder.attach(interval.start_ns, interval.coverage.starts_empty)
@@ -278,9 +281,13 @@ class Device:
         for t_ns, pid, percent in self._samples.take_processes(end_ns):
             owner = self.process_list.owner(pid, t_ns)
             lifetime = self.process_list.lifetimes.get(owner)
-            if not lifetime or t_ns < lifetime.first_ns + (0 if lifetime.preexisting else MISNAMED_NS):
+            if self._is_host_pid(pid, stays, is_listed=lifetime is not None):
+                owner, lifetime = Owner(pid), None
+                if self._may_be_misnamed(t_ns):
+                    continue
+            elif not lifetime or t_ns < lifetime.first_ns + (0 if lifetime.preexisting else MISNAMED_NS):
                 continue
-            if self.stay_owners.resident == RESIDENT and lifetime.preexisting:
+            if self.stay_owners.resident == RESIDENT and lifetime and lifetime.preexisting:
                 around = stays.between(t_ns - 5 * MS, t_ns + 5 * MS).context.tolist()
                 self.stay_owners.resident = owner if around == [RESIDENT_CONTEXT] else RESIDENT
             if percent > 0:
@@ -290,6 +297,18 @@ class Device:
                 weights[owner] += percent
                 self._check_trace(stays, owner, t_ns)
         return weights
+
+    def _is_host_pid(self, pid: int, stays: Stays, is_listed: bool) -> bool:
+        """Whether a sample names a process as the trace does, where the process list has other numbers."""
+        declared = self._coverage_log.intervals(self.gpu.uuid, "samples")
+        if not (declared and declared[-1].coverage.has_driver_pids) or Owner(pid) in self.process_list.lifetimes:
+            return False
+        return Owner(pid) not in NOT_PROCESSES and (not is_listed or pid in pid_of(stays.context))
+
+    def _may_be_misnamed(self, t_ns: int) -> bool:
+        """We cannot tell which listed process a host pid is, so any that came about then may be it."""
+        newcomers = (each for each in self.process_list.lifetimes.values() if not each.preexisting)
+        return any(-_SAMPLE_WAIT_NS < t_ns - each.first_ns < MISNAMED_NS for each in newcomers)
 
     def _check_trace(self, stays: Stays, loaded: Owner, t_ns: int) -> None:
         first = stays.end.searchsorted(t_ns - SAMPLE_REACH_NS)
@@ -315,6 +334,8 @@ class Device:
                 self.mark(int(start[0]))
         for owner, (start, end) in by_owner.items():
             self.traced.add(owner, start, end)
+        if KERNEL in by_owner:  # the first resident's stay began at some time before the trace
+            self.kernel_stays.add(t for t in by_owner[KERNEL][0].tolist() if t != self.stay_owners.attached_ns)
 
 
 def _on_engine(stays: dict[Owner, tuple[Ints, Ints]], edges: Ints) -> list[list[Owner]]:

@@ -1,7 +1,7 @@
 """Signs of a damaged trace that show while it is read. `verdict.trace_checks` weighs them at the end."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpuwitness.analysis.measure.switch_decoder import SwitchRecord
 from gpuwitness.analysis.timing import LONGEST_SWITCH_NS, NEAR_LISTING_NS, SAMPLE_REACH_NS
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import Tag
-from gpuwitness.units import format_duration
+from gpuwitness.units import FOREVER, format_duration
 
 
 @dataclass
@@ -76,6 +76,19 @@ class TraceHealth:
         self._holes = [hole for hole in self._holes if hole.end_ns >= before_ns]
         self._unless_gone = {key: p for key, p in self._unless_gone.items() if p.end_ns >= before_ns}
         self._last_start_ns = {key: t for key, t in self._last_start_ns.items() if t >= before_ns}
+
+
+class Spacing:
+    """How closely one owner's stays have followed each other."""
+
+    def __init__(self) -> None:
+        self.least_apart_ns = FOREVER
+        self._last_ns = -FOREVER
+
+    def add(self, starts_ns: Iterable[int]) -> None:
+        for start_ns in starts_ns:
+            self.least_apart_ns = min(self.least_apart_ns, start_ns - self._last_ns)
+            self._last_ns = start_ns
 
 
 _DETAIL = "the GPU was under load, and it has nobody on the engine"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gpuwitness.analysis import timing
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.process_list import ContextLifetime
-from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, Owner
+from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, RESIDENT, Owner
 from gpuwitness.analysis.measure.stays import RESIDENT_CONTEXT
 from gpuwitness.analysis.measure.switch_decoder import SwitchRecord
 from gpuwitness.evidence.coverage import Gap
@@ -31,6 +31,8 @@ def _load_off_the_engine(ids: Resolver) -> Iterator[tuple[int, int, str]]:
     if ids.has_mps:
         return  # the samples name the MPS server, and the trace names its first client
     for (loaded, on_engine), period in ids.device.trace_health.disagreements.items():
+        if RESIDENT in on_engine and loaded not in ids.lifetimes and not ids.pids_are_ours:
+            continue  # a host pid, which may be that of the first resident
         if not any(ids.may_match(traced, loaded) for traced in on_engine):
             who = title(ids.identify(loaded))
             detail = f"the driver sampled load for {who}, which the trace does not show"
@@ -45,6 +47,8 @@ def _unseen_newcomers(ids: Resolver) -> Iterator[tuple[int, int, str]]:
     for owner, lifetime in ids.lifetimes.items():
         if lifetime.preexisting or lifetime.kinds != {"compute"} or owner in ids.matches.groups:
             continue
+        if not (ids.analysis.job or coverage_log.covers(ids.uuid, "census", *[lifetime.first_ns] * 2)):
+            continue  # it came while a monitor had no lists
         listed = Interval(lifetime.first_ns, lifetime.gone_ns or FOREVER)
         if lifetime.ended_early and lifetime.gone_ns and not any(map(listed.touches, ids.census_pauses)):
             continue

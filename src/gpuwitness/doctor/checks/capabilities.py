@@ -81,6 +81,8 @@ class _GpuChecks:
             message += f" Engines not covered: {', '.join(trace.blind_to)}."
         if trace.silent_loss:
             message += " Some lost records would go uncounted."
+        if self._gpu.watchdog:
+            message += " The driver's watchdog runs, and its work counts as the display's."
         return finding("trace", "ok", message)
 
     def _other_users(self) -> Iterator[Finding]:

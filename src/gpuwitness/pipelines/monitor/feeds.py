@@ -13,6 +13,7 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.stream import Frame
+from gpuwitness.pipelines.monitor.power_saver import save_power
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report.snapshot import Snapshot
 from gpuwitness.sources import platforms
@@ -28,6 +29,7 @@ _NAP_S = 0.1
 def live(snapshotter: Snapshotter) -> Feed:
     with Observer(platforms.plan(_poll_intervals(snapshotter.interval_ns)), TIMEOUTS) as observer:
         observer.sinks.append(snapshotter.feed)
+        save_power(observer)
         observer.begin()
         require_gpus(snapshotter.analysis, snapshotter.gpus)
         for _ in snapshotter.take():  # these ended while a source was still starting
@@ -78,4 +80,4 @@ def _poll_intervals(interval_ns: int) -> platforms.PollIntervals:
     """Waking up is most of a monitor's cost. Every 200 ms is still enough to match pids in a namespace."""
     poll_ns = min(200 * MS, interval_ns // 2)
     samples_ns = min(interval_ns, SECOND) - poll_ns // 2
-    return platforms.PollIntervals(poll_ns, samples_ns=samples_ns, drain_ns=poll_ns, clocks_ns=poll_ns)
+    return platforms.PollIntervals(poll_ns, samples_ns, poll_ns, clocks_ns=poll_ns, shows_idle_gpus=True)

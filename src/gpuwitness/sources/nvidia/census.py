@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from typing import get_args
 
 from gpuwitness.evidence.coverage import Coverage, Gap, Kind
+from gpuwitness.evidence.engine import LoadSamples
 from gpuwitness.evidence.machine import Gauges, Gpu
 from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Census, ContextKind, Holder, unlisted_bytes
 from gpuwitness.evidence.stream import AnyRecord
 from gpuwitness.sources.identities import Identities
-from gpuwitness.sources.nvidia import DEVICE_PREFIX, OTHER_ENGINES, refusals
+from gpuwitness.sources.nvidia import DEVICE_PREFIX, OTHER_ENGINES, major_of, refusals
 from gpuwitness.sources.nvidia.clock_speeds import ClockReader
 from gpuwitness.sources.nvidia.counters import GpmCounters, PcieCounters, open_counters
 from gpuwitness.sources.nvidia.nvml import NOT_SUPPORTED, Nvml, NvmlError, optional
+from gpuwitness.sources.nvidia.power import RuntimePower
+from gpuwitness.sources.nvidia.quiet import FULL_READING_NS, Quiet
 from gpuwitness.sources.nvidia.samples import Sampler
 from gpuwitness.sources.nvidia.xid_errors import XidReader
 from gpuwitness.sources.procfs import Procfs
@@ -29,6 +32,8 @@ _LOCKED_NS = 3 * MS
 """The lists take this long only if someone holds the driver's lock, as an allocation does."""
 _SLOWEST_CLOCKS_NS = 200 * MS
 _PID_LIMIT = 1 << 22
+_TRANSLATES_SAMPLES_FROM = 570
+"""Before this release, samples have the host's pids in any PID namespace."""
 _NOT_AVAILABLE = (1 << 64) - 1
 
 
@@ -41,6 +46,9 @@ class _ListedGpu:
     sampler: Sampler
     clocks: ClockReader
     xids: XidReader
+    quiet: Quiet
+    is_quiet: bool = False
+    gauged_ns: int = 0
     holders: tuple[Holder, ...] | None = None
     used_bytes: tuple[int, ...] = ()
     polled_ns: int | None = None
@@ -52,7 +60,11 @@ class _ListedGpu:
 
 
 class NvmlSource:
-    """Polls NVML for every GPU."""
+    """Polls NVML for every GPU.
+
+    `job_is_new` says that no holder of the first lists is the job. `shows_idle_gpus` asks for the gauges and
+    clocks of quiet GPUs too, which a verdict does not need.
+    """
 
     def __init__(
         self,
@@ -62,16 +74,22 @@ class NvmlSource:
         files: Files | None = None,
         clock: Clock | None = None,
         clocks_ns: int = 100 * MS,
+        job_is_new: bool = False,
+        shows_idle_gpus: bool = False,
     ) -> None:
         self.period_ns = self._usual_period_ns = period_ns
         self._samples_ns, self._clocks_ns = samples_ns, clocks_ns
-        self._nvml, self._clock = nvml or Nvml(), clock or Clock()
+        self._job_is_new, self._shows_idle_gpus = job_is_new, shows_idle_gpus
+        self._nvml, self._files, self._clock = nvml or Nvml(), files, clock or Clock()
         self._procfs = Procfs(files, self._clock)
         self._identities = Identities(self._procfs, self._clock, DEVICE_PREFIX)
         self._threads, self._watched_pids = Threads(self._procfs, self._clock), set[int]()
         self._gpus: list[_ListedGpu] = []
         self._working: dict[tuple[str, Kind], bool] = {}
-        self._sampled_ns = self._gauged_ns = self._clocks_due_ns = 0
+        self._sampled_ns = self._clocks_due_ns = 0
+        self._power: RuntimePower | None = None
+        """Only while the GPUs are released."""
+        self._sleep: tuple[str, ...] | None = None
 
     def open(self) -> Iterator[AnyRecord]:
         try:
@@ -79,21 +97,44 @@ class NvmlSource:
         except NvmlError as error:
             yield refusals.nvml(None, "census", error.code, str(error))
             return
-        for index in range(count):
-            yield from self._open_gpu(index)
-        yield from self._poll(slow_calls=True)
+        yield from self._open_gpus(count)
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
-        if final:  # for the energy up to the end
-            self._gauged_ns = 0
-        yield from self._poll(slow_calls=final or self._clock.now_ns() - self._sampled_ns >= self._samples_ns)
+        if self._power:
+            yield from self._samples_of_sleep(self._power)
+        else:
+            yield from self._poll(final or self._clock.now_ns() - self._sampled_ns >= self._samples_ns, final)
         yield from self._identities.recheck(final)
         for counters in filter(None, (gpu.counters for gpu in self._gpus)):
             with suppress(NvmlError):  # a period without a reading is unknown
                 yield from counters.read(final)
 
+    def release(self, is_released: bool) -> Iterator[AnyRecord]:
+        if is_released and not self._power:
+            self._power, self._sleep = RuntimePower(self._files), None
+            for gpu in self._gpus:
+                self._working[gpu.uuid, "census"], gpu.counters = False, None
+                yield refusals.released(gpu.uuid, "census")
+            self._nvml.stop()
+        elif self._power and not is_released:
+            self._power, self._gpus = None, []
+            yield from self._open_gpus(self._nvml.start())
+
     def close(self) -> None:
         """NVML needs no shutdown in a process that is about to end."""
+
+    def _samples_of_sleep(self, power: RuntimePower) -> Iterator[LoadSamples]:
+        """A GPU that is turned off has no load."""
+        start_ns, end_ns = self._sampled_ns, self._clock.now_ns()
+        before, self._sleep = self._sleep, power.sleep()
+        self._sampled_ns = end_ns
+        if before and before == self._sleep:
+            yield from (LoadSamples(gpu.uuid, [(start_ns, end_ns, 0.0)], []) for gpu in self._gpus)
+
+    def _open_gpus(self, count: int) -> Iterator[AnyRecord]:
+        for index in range(count):
+            yield from self._open_gpu(index)
+        yield from self._poll(slow_calls=True)
 
     def _open_gpu(self, index: int) -> Iterator[AnyRecord]:
         nvml = self._nvml
@@ -105,7 +146,7 @@ class NvmlSource:
             return
         clocks = ClockReader(nvml, self._clock, index, uuid, max(self._clocks_ns, self._usual_period_ns))
         sampler, xids = Sampler(nvml, self._clock, index, uuid), XidReader(nvml, self._clock, index, uuid)
-        self._gpus.append(_ListedGpu(index, uuid, sampler, clocks, xids))
+        self._gpus.append(_ListedGpu(index, uuid, sampler, clocks, xids, Quiet(self._job_is_new)))
         yield Gpu(
             uuid,
             name=optional(nvml.name, index),
@@ -115,33 +156,50 @@ class NvmlSource:
             vgpu=optional(nvml.is_vgpu, index),
         )
 
-    def _poll(self, slow_calls: bool) -> Iterator[AnyRecord]:
+    def _poll(self, slow_calls: bool, final: bool = False) -> Iterator[AnyRecord]:
         """The lists cost microseconds. Samples cost milliseconds, but NVML keeps their history."""
+        were_quiet = [gpu for gpu in self._gpus if gpu.is_quiet]
         for gpu in self._gpus:
-            yield from self._attempt(gpu, "census", self._census(gpu, repeat=slow_calls))
+            gpu.is_quiet = self._is_quiet(gpu) and not final
+            if not gpu.is_quiet or slow_calls or self._is_due(gpu):
+                yield from self._attempt(gpu, "census", self._census(gpu, repeat=slow_calls))
+                gpu.is_quiet = gpu.is_quiet and self._is_quiet(gpu)
+        stirred = [gpu for gpu in were_quiet if not gpu.is_quiet]
         periods_ns = (gpu.counters.longest_period_ns for gpu in self._gpus if gpu.counters)
         self.period_ns = min([self._usual_period_ns, self._clocks_ns, *periods_ns])
-        if slow_calls or self._clock.now_ns() >= self._clocks_due_ns - self.period_ns // 2:
-            yield from self._clocks_and_xids()
+        if slow_calls or stirred or self._clock.now_ns() >= self._clocks_due_ns - self.period_ns // 2:
+            yield from self._clocks_and_xids(slow_calls)
         pids = {holder.pid for gpu in self._gpus if not gpu.is_unshared for holder in gpu.holders or ()}
         if slow_calls or pids != self._watched_pids:
             self._watched_pids = pids
             yield from self._threads.read(pids)
-        if not slow_calls:
-            return
-        self._sampled_ns = self._clock.now_ns()
-        for gpu in self._gpus:
-            yield from self._attempt(gpu, "samples", gpu.sampler.read())
-        if self._sampled_ns - self._gauged_ns >= SECOND:
-            self._gauged_ns = self._sampled_ns
-            yield from map(self._gauges, self._gpus)
+        if slow_calls:
+            self._sampled_ns = self._clock.now_ns()
+            for gpu in self._gpus:
+                yield from self._attempt(gpu, "samples", gpu.sampler.read())
+        for gpu in self._gpus if slow_calls else stirred:  # the job's energy counts from a reading
+            period_ns = SECOND if self._is_shown(gpu) else FULL_READING_NS
+            if final or self._sampled_ns - gpu.gauged_ns >= period_ns:
+                gpu.gauged_ns = self._sampled_ns
+                yield self._gauges(gpu)
 
-    def _clocks_and_xids(self) -> Iterator[AnyRecord]:
+    def _is_quiet(self, gpu: _ListedGpu) -> bool:
+        return len(self._gpus) > 1 and gpu.quiet.is_quiet(self._clock.now_ns())
+
+    def _is_due(self, gpu: _ListedGpu) -> bool:
+        """A quiet GPU whose lists are refused, as with MIG, is asked only with the slow calls."""
+        since_ns = self._clock.now_ns() - (gpu.polled_ns or 0)
+        return self._working[gpu.uuid, "census"] and gpu.quiet.is_due(since_ns, self.period_ns)
+
+    def _is_shown(self, gpu: _ListedGpu) -> bool:
+        return self._shows_idle_gpus or not gpu.is_quiet
+
+    def _clocks_and_xids(self, slow_calls: bool) -> Iterator[AnyRecord]:
         """Where they are slow, as with many GPUs, they are read less often, to take a tenth of the time."""
         start_ns = self._clock.now_ns()
         for gpu in self._gpus:
-            yield from gpu.clocks.read()
-            yield from gpu.xids.read()
+            yield from gpu.clocks.read() if self._is_shown(gpu) else ()
+            yield from gpu.xids.read() if slow_calls or not gpu.is_quiet else ()
         paced_ns = min(10 * (self._clock.now_ns() - start_ns), _SLOWEST_CLOCKS_NS)
         self._clocks_due_ns = start_ns + max(self._clocks_ns, paced_ns)
 
@@ -157,19 +215,27 @@ class NvmlSource:
             return
         if not was_working:
             self._working[gpu.uuid, kind] = True
-            yield Coverage(gpu.uuid, kind, blind_to=OTHER_ENGINES)
+            has_driver_pids = kind == "samples" and self._samples_have_host_pids()
+            yield Coverage(gpu.uuid, kind, blind_to=OTHER_ENGINES, has_driver_pids=has_driver_pids)
         yield from records
 
+    def _samples_have_host_pids(self) -> bool:
+        is_old = major_of(optional(self._nvml.driver)) < _TRANSLATES_SAMPLES_FROM
+        return is_old and not self._procfs.in_host_pid_namespace
+
     def _census(self, gpu: _ListedGpu, repeat: bool) -> Iterator[AnyRecord]:
-        t_ns = self._clock.now_ns()
-        # The lists wait for the driver's lock, and so always find a loop of allocations at the same point.
-        used_before, holders, used_after = self._used(gpu), self._holders(gpu.index), self._used(gpu)
-        before, previous_ns, used = gpu.holders, gpu.polled_ns, (*used_before, *used_after)
-        if not gpu.is_unshared and self._clock.now_ns() - t_ns > _LOCKED_NS:
-            for _ in range(3):
-                self._clock.sleep(_LOCKED_NS)
-                used += self._used(gpu)
-        has_changed = (holders, used) != (before, gpu.used_bytes)
+        t_ns, quiet = self._clock.now_ns(), gpu.quiet
+        before, previous_ns = gpu.holders, gpu.polled_ns
+        may_hold = gpu.is_quiet and self._working[gpu.uuid, "census"]
+        if may_hold and before is not None and quiet.lists_hold(t_ns, self._used_now(gpu)):
+            holders, used, has_changed = before, gpu.used_bytes, False
+        else:
+            holders, used = self._read_lists(gpu)
+            has_changed, pids = (holders, used) != (before, gpu.used_bytes), {each.pid for each in holders}
+            has_newcomer = not pids <= {each.pid for each in before or ()}
+            if has_newcomer and quiet.used_bytes is not None and quiet.used_bytes == self._used_now(gpu):
+                previous_ns = quiet.listed_ns  # the memory did not show it, so it may have come at any time
+            quiet.note_lists(t_ns, pids, has_changed)
         gpu.holders, gpu.used_bytes, gpu.polled_ns = holders, used, t_ns
         pause_ns = t_ns - (previous_ns or t_ns)
         if pause_ns > max(TIMELY_NS, 2 * self._usual_period_ns):
@@ -181,11 +247,25 @@ class NvmlSource:
             yield Census(gpu.uuid, t_ns, holders, previous_ns, used)
             self._note_sharing(gpu, holders, is_first=before is None)
 
+    def _read_lists(self, gpu: _ListedGpu) -> tuple[tuple[Holder, ...], tuple[int, ...]]:
+        start_ns = self._clock.now_ns()
+        # The lists wait for the driver's lock, and so always find a loop of allocations at the same point.
+        used_before, holders, used_after = self._used(gpu), self._holders(gpu.index), self._used(gpu)
+        used = (*used_before, *used_after)
+        if not gpu.is_unshared and self._clock.now_ns() - start_ns > _LOCKED_NS:
+            for _ in range(3):
+                self._clock.sleep(_LOCKED_NS)
+                used += self._used(gpu)
+        return holders, used
+
+    def _used_now(self, gpu: _ListedGpu) -> int | None:
+        return (optional(self._nvml.memory_bytes, gpu.index) or (None,))[0]
+
     def _used(self, gpu: _ListedGpu) -> tuple[int, ...]:
         """It shows holders outside our PID namespace, and the allocations of a neighbour."""
         if gpu.is_unshared and self._procfs.in_host_pid_namespace:
             return ()
-        return (optional(self._nvml.memory_bytes, gpu.index) or ())[:1]
+        return () if (used_bytes := self._used_now(gpu)) is None else (used_bytes,)
 
     def _note_sharing(self, gpu: _ListedGpu, holders: tuple[Holder, ...], is_first: bool) -> None:
         count = len(holders)

@@ -19,6 +19,10 @@ _LINK_FIELDS = [198, 197, (139, _ALL_LINKS), (138, _ALL_LINKS)]
 """Bytes received and sent over PCIe; KiB received and sent over NVLink."""
 _LANE_BYTES_PER_SECOND = {1: 250e6, 2: 500e6, 3: 985e6, 4: 1969e6, 5: 3938e6, 6: 7563e6, 7: 15125e6}
 """By PCIe generation."""
+_TEMPERATURE = "nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"
+"""NVIDIA has announced the first one's removal."""
+_CLOCK_EVENT_REASONS = "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"
+"""The second is its name before release 535."""
 _T = TypeVar("_T")
 
 
@@ -66,6 +70,18 @@ class Nvml:
         _call(pynvml.nvmlInit)
         return int(_call(pynvml.nvmlDeviceGetCount))
 
+    def stop(self) -> None:
+        """Closes the GPUs. Handles and event sets do not outlive that."""
+        for events in self._event_sets.values():
+            _call(pynvml.nvmlEventSetFree, events)
+        self._event_sets.clear()
+        for request in self._gpm.values():
+            for sample in (request.sample1, request.sample2):
+                _call(pynvml.nvmlGpmSampleFree, sample)
+        self._gpm.clear()
+        _handle.cache_clear()
+        _call(pynvml.nvmlShutdown)
+
     def driver(self) -> str:
         return _text(pynvml.nvmlSystemGetDriverVersion)
 
@@ -97,7 +113,7 @@ class Nvml:
         return int(_call(pynvml.nvmlDeviceGetTotalEnergyConsumption, _handle(index)))
 
     def temperature_celsius(self, index: int) -> float:
-        return float(_call(pynvml.nvmlDeviceGetTemperature, _handle(index), pynvml.NVML_TEMPERATURE_GPU))
+        return float(_call_either(_TEMPERATURE, _handle(index), pynvml.NVML_TEMPERATURE_GPU))
 
     def sm_mhz(self, index: int) -> int:
         return int(_call(pynvml.nvmlDeviceGetClockInfo, _handle(index), pynvml.NVML_CLOCK_SM))
@@ -106,13 +122,8 @@ class Nvml:
         return int(_call(pynvml.nvmlDeviceGetClockInfo, _handle(index), pynvml.NVML_CLOCK_MEM))
 
     def clock_event_reasons(self, index: int) -> int:
-        """A bit for each. Before release 535 the call has another name."""
-        try:
-            return int(_call(pynvml.nvmlDeviceGetCurrentClocksEventReasons, _handle(index)))
-        except NvmlError as error:
-            if error.code != _FUNCTION_NOT_FOUND:
-                raise
-        return int(_call(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, _handle(index)))
+        """A bit for each."""
+        return int(_call_either(_CLOCK_EVENT_REASONS, _handle(index)))
 
     def next_xid(self, index: int) -> int | None:
         """None if no error is waiting. The driver keeps them from the first call for this GPU on."""
@@ -192,6 +203,17 @@ def _call(function: Callable[..., Any], *arguments: object) -> Any:
         return function(*arguments)
     except pynvml.NVMLError as error:
         raise NvmlError(error.value, f"NVML: {error}") from error
+
+
+def _call_either(names: tuple[str, ...], *arguments: object) -> Any:
+    """The first that both pynvml and the driver have."""
+    for function in filter(None, (getattr(pynvml, name, None) for name in names)):
+        try:
+            return _call(function, *arguments)
+        except NvmlError as error:
+            if error.code != _FUNCTION_NOT_FOUND:
+                raise
+    raise NvmlError(_FUNCTION_NOT_FOUND, f"this NVML has no {names[0]}")
 
 
 def _text(function: Callable[..., Any], *arguments: object) -> str:

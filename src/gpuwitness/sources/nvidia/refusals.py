@@ -1,8 +1,10 @@
 """Why the driver would not give us something, and what to do about it."""
 
 from gpuwitness.evidence.coverage import Kind, Unavailable
+from gpuwitness.sources.nvidia import NEWEST_DRIVER, major_of
 from gpuwitness.sources.nvidia.ring import BindRefused
-from gpuwitness.sources.nvidia.rm import NEWEST_DRIVER, OLDEST_DRIVER
+from gpuwitness.sources.nvidia.rm import OLDEST_DRIVER
+from gpuwitness.sources.nvidia.traced_gpu import HasMig
 
 INSTALL_DRIVER = (
     "Install NVIDIA's driver (under WSL, on Windows only); in a container, pass the GPU in (--gpus all)."
@@ -10,17 +12,21 @@ INSTALL_DRIVER = (
 ACCEPT_SAMPLED = "`--accept sampled` settles for NVML's samples, which miss short work."
 CHECK_KERNEL_LOG = "Look for Xid errors in the kernel log (dmesg)."
 
-_NOT_ENABLED = ("the driver has the trace turned off, as it does for confidential computing", ACCEPT_SAMPLED)
 _BIND_REASONS = {
     1: ("this GPU is too old to have one", ACCEPT_SAMPLED),
-    2: _NOT_ENABLED,
-    3: _NOT_ENABLED,
+    2: (
+        "the driver has the trace turned off, as with confidential computing or RMCtxswLog=0",
+        ACCEPT_SAMPLED,
+    ),
+    3: ("the driver has none for this MIG instance or this kind of vGPU", "Use a whole GPU."),
     4: ("the driver shows it only to administrators", "Use `sudo gpuwitness run --user NAME`."),
-    5: ("the driver wants a capability that we lack", "Run as root; in a container add --cap-add SYS_ADMIN."),
+    5: ("this vGPU's host has not enabled profiling", "Ask its administrator to, or use a whole GPU."),
 }
 
 
 def trace(gpu: str | None, error: Exception, driver: str | None) -> Unavailable:
+    if isinstance(error, HasMig):
+        return Unavailable(gpu, "trace", "the GPU is split into MIG instances", "Use a GPU that has MIG off.")
     if isinstance(error, BindRefused) and error.reason in _BIND_REASONS:
         return Unavailable(gpu, "trace", *_BIND_REASONS[error.reason])
     if isinstance(error, FileNotFoundError):
@@ -28,8 +34,11 @@ def trace(gpu: str | None, error: Exception, driver: str | None) -> Unavailable:
     if isinstance(error, PermissionError) and error.filename:
         remedy = "Join the group that owns it, often `video`, or give the container this GPU."
         return Unavailable(gpu, "trace", f"we may not open {error.filename}", remedy)
-    remedy = f"gpuwitness knows drivers {OLDEST_DRIVER} to {NEWEST_DRIVER}. {ACCEPT_SAMPLED}"
-    return Unavailable(gpu, "trace", f"{error} (driver {driver or 'unknown'})", remedy)
+    if major_of(driver) > NEWEST_DRIVER:
+        remedy = f"Drivers after {NEWEST_DRIVER} may have changed this call. Look for a newer gpuwitness."
+    else:
+        remedy = f"A sandbox such as gVisor does not pass this call on. {CHECK_KERNEL_LOG}"
+    return Unavailable(gpu, "trace", f"{error} (driver {driver or 'unknown'})", f"{remedy} {ACCEPT_SAMPLED}")
 
 
 def old_driver(driver: str | None) -> Unavailable:
@@ -37,12 +46,15 @@ def old_driver(driver: str | None) -> Unavailable:
     return Unavailable(None, "trace", f"driver {driver} is too old", remedy)
 
 
-def trace_broke(gpu: str, cause: str) -> Unavailable:
-    return Unavailable(gpu, "trace", f"it broke off: {cause}", CHECK_KERNEL_LOG)
+def trace_broke(gpu: str, error: Exception) -> Unavailable:
+    if isinstance(error, HasMig):
+        return trace(gpu, error, None)
+    return Unavailable(gpu, "trace", f"it broke off: {error}", CHECK_KERNEL_LOG)
 
 
-def mig(gpu: str) -> Unavailable:
-    return Unavailable(gpu, "trace", "the GPU is split into MIG instances", "Use a GPU that has MIG off.")
+def released(gpu: str, kind: Kind) -> Unavailable:
+    cause = "the GPU was idle, so we have closed it to let it sleep"
+    return Unavailable(gpu, kind, cause, "It is observed again when it wakes.")
 
 
 _NVML_REASONS = {

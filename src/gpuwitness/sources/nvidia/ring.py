@@ -14,6 +14,8 @@ NO_MIG = 0xFF
 DEFAULT_CAPACITY = 32768
 """One MiB, which lasts 2.4 s at the highest rate seen."""
 _LEAST_CAPACITY = 1024
+_UNRETURNED_SHARE = 16
+"""Read records are given back once they fill this part of the ring, since that takes the driver's lock."""
 
 _CLASS_EVENT_BUFFER = 0x90CD
 _ENABLE, _UPDATE_GET, _FLUSH = 0x90CD0101, 0x90CD0102, 0x90CD0104
@@ -57,7 +59,7 @@ class Ring:
 
     def __init__(self, client: Client, subdevice: int, capacity: int, layout: Layout = _SWITCHES) -> None:
         self._client, self._size = client, layout.record_bytes
-        self._get = 0
+        self._get = self._unreturned = 0
         header, self._header = client.shared_memory(_HEADER.size)
         self._capacity, ring, self._records = _largest_ring(client, capacity, self._size)
         parameters = _EVENT_BUFFER.pack(self._size, self._capacity, subdevice, header, ring)
@@ -83,10 +85,11 @@ class Ring:
             records = self._records[start:end]
         else:
             records = self._records[start : self._capacity * self._size] + self._records[:end]
-        if records or dropped:
+        self._get, self._unreturned = put, (used := self._unreturned + len(records) // self._size)
+        if dropped or used >= self._capacity // _UNRETURNED_SHARE:
             self._client.control(self._buffer, _UPDATE_GET, struct.pack("<II", put, 0))
-            self._get = put
-        return Drain(records, dropped, len(records) // self._size >= self._capacity - 1)
+            self._unreturned = 0
+        return Drain(records, dropped, used >= self._capacity - 1)
 
 
 def _largest_ring(client: Client, capacity: int, record_bytes: int) -> tuple[int, int, mmap.mmap]:

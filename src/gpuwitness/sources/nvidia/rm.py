@@ -13,11 +13,13 @@ from typing import NamedTuple
 from gpuwitness.sources.system import Devices
 
 CONTROL_NODE = "/dev/nvidiactl"
-OLDEST_DRIVER, NEWEST_DRIVER = 515, 595
+OLDEST_DRIVER = 515
 
 _ESC_CONTROL, _ESC_ALLOC, _ESC_MAP, _ESC_CARD_INFO, _ESC_REGISTER_FD = 0x2A, 0x2B, 0x4E, 200, 201
 _CLASS_CLIENT, _CLASS_DEVICE, _CLASS_SUBDEVICE, _CLASS_MEMORY = 0x41, 0x80, 0x2080, 0x90CE
 _GET_ID_INFO, _GET_UUID, _GET_ARCHITECTURE, _GET_TIME = 0x205, 0x2080014A, 0x20801701, 0x20800403
+_GET_MIG_INSTANCES, _GET_WATCHDOG = 0x2080018B, 0x20802209
+_WATCHDOG_RUNNING = 0x2
 
 _CARD = struct.Struct("<?15xI36xI12x")  # valid, GPU id, minor number
 _MAX_CARDS = 32
@@ -82,6 +84,15 @@ class Client:
     def gpu_time_ns(self, subdevice: int) -> int:
         return int.from_bytes(self.control(subdevice, _GET_TIME, bytes(8)), "little")
 
+    def has_mig(self, subdevice: int) -> bool:
+        """The driver lists the instances, to any user, only while MIG is on."""
+        return self._ask(subdevice, _GET_MIG_INSTANCES, 40) is not None
+
+    def watchdog_runs(self, subdevice: int) -> bool:
+        """False also if the driver will not say."""
+        answer = self._ask(subdevice, _GET_WATCHDOG, 4)
+        return bool(answer and answer[0] & _WATCHDOG_RUNNING)
+
     def shared_memory(self, size: int) -> tuple[int, mmap.mmap]:
         """Memory that the driver writes and we read: its handle and our view of it."""
         size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -112,6 +123,12 @@ class Client:
         if status := _CALL.unpack(self._ioctl(self._control, _ESC_CONTROL, request))[6]:
             raise RmError(f"control call {command:#x}", status, buffer.raw)
         return buffer.raw
+
+    def _ask(self, target: int, command: int, size: int) -> bytes | None:
+        try:
+            return self.control(target, command, bytes(size))
+        except (OSError, RmError):
+            return None
 
     def _open(self, path: str) -> int:
         fd = self._devices.open(path)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from gpuwitness.evidence.engine import LoadSamples
-from gpuwitness.sources.nvidia.nvml import NOT_FOUND, Nvml, NvmlError
+from gpuwitness.sources.nvidia.nvml import NOT_FOUND, NOT_SUPPORTED, Nvml, NvmlError
 from gpuwitness.sources.system import Clock
 from gpuwitness.units import MS, SECOND, US
 
@@ -40,8 +40,8 @@ class Sampler:
             for wall_us, pid, percent in samples:
                 self._process_ns = wall_us * US - offset_ns
                 processes.append((self._process_ns, pid, float(percent)))
-        except NvmlError:
-            if not device:
+        except NvmlError as error:
+            if not device and error.code != NOT_SUPPORTED:  # some GPUs have only the device's
                 raise
         if device or processes:
             yield LoadSamples(self._uuid, device, processes)

@@ -12,7 +12,7 @@ from gpuwitness.evidence.stream import OBSERVER, AnyRecord, Frame, Framer, Strea
 from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.runner import selftest_store
 from gpuwitness.sources.runner.process import Child
-from gpuwitness.sources.source import SourceSpec
+from gpuwitness.sources.source import RELEASE, RESUME, SourceSpec
 from gpuwitness.sources.system import Clock
 from gpuwitness.units import MS, SECOND, format_duration
 
@@ -76,6 +76,11 @@ class Observer:
 
     def emit(self, *records: AnyRecord, last: bool = False) -> None:
         self._deliver(self._framer.frame(self._clock.now_ns(), records, last))
+
+    def release(self, is_released: bool) -> None:
+        """Has the sources close the GPUs, or open them again."""
+        for child in self._children:
+            child.tell(RELEASE if is_released else RESUME)
 
     def pump(self, timeout_ns: int = _LONGEST_TURN_NS, also: Sequence[int] = ()) -> bool:
         """Delivers what has come in, waiting briefly. Returns whether one of the `also` files can be read."""

@@ -43,8 +43,11 @@ class Child:
             self._complaint = (self._complaint + os.read(self._process.errors, 1 << 16))[-2000:]
 
     def ask_to_stop(self) -> None:
+        self.tell(b"\n")
+
+    def tell(self, order: bytes) -> None:
         with contextlib.suppress(BrokenPipeError):
-            os.write(self._process.control, b"\n")
+            os.write(self._process.control, order)
 
     def cause_of_death(self) -> str:
         for _ in range(20):  # its pipe closes a moment before it ends

@@ -1,6 +1,6 @@
 """The process that a source runs in: `python -m gpuwitness.sources.runner.worker SPEC`.
 
-Frames leave on stdout. A byte on stdin, or its end, asks for a final poll.
+Frames leave on stdout. A byte on stdin is an order, and its end asks for a final poll.
 """
 
 import ctypes
@@ -16,7 +16,7 @@ from typing import BinaryIO, NoReturn
 import msgspec
 
 from gpuwitness.evidence.stream import Frame, encode
-from gpuwitness.sources.source import Runner, Source, SourceSpec
+from gpuwitness.sources.source import RELEASE, RESUME, Runner, Source, SourceSpec
 from gpuwitness.sources.system import Clock
 from gpuwitness.units import SECOND
 
@@ -35,12 +35,16 @@ def serve(spec: SourceSpec) -> NoReturn:
     try:
         runner = Runner(spec.name, source, Clock())
         _send(out, runner.open())
-        while not select.select([0], [], [], source.period_ns / SECOND)[0]:
-            _send(out, runner.poll())
+        while (order := _next_order(source.period_ns)) in (None, RELEASE, RESUME):
+            _send(out, runner.poll() if order is None else runner.release(order == RELEASE))
         _send(out, runner.poll(final=True))
     finally:
         source.close()
     os._exit(0)  # skips the libraries' own shutdown, which can be slow or hang
+
+
+def _next_order(timeout_ns: int) -> bytes | None:
+    return os.read(0, 1) if select.select([0], [], [], timeout_ns / SECOND)[0] else None
 
 
 def _send(out: BinaryIO, frame: Frame | None) -> None:

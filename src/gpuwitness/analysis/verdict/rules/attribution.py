@@ -116,8 +116,8 @@ def window_unproven(gpu: GpuFacts) -> Found:
 
 @unqualified("A context of the kernel's, or one that the driver could not place, {did}.", AGAIN)
 def kernel_context(gpu: GpuFacts) -> Found:
-    """A context without a process computed."""
-    return when(gpu.neighbours.stays(KERNEL), **gpu.about(KERNEL))
+    """A context without a process computed, and the driver's watchdog does not explain that."""
+    return when(gpu.neighbours.stays(KERNEL) and not gpu.is_excused(KERNEL), **gpu.about(KERNEL))
 
 
 @unqualified(

@@ -29,7 +29,8 @@ def no_gpu(run: RunFacts) -> Found:
 )
 def lost_records(gpu: GpuFacts) -> Found:
     """The trace's ring or the hardware lost records."""
-    count = plural(lost, "record") if (lost := gpu.coverage.lost_records) else "an unknown number of records"
+    lost = gpu.coverage.lost_records  # the hardware counts a lost switch, which is two records, as one
+    count = f"at least {plural(lost, 'record')}" if lost else "an unknown number of records"
     return when(gpu.coverage.gaps_of("lost_records"), count=count)
 
 

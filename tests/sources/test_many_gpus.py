@@ -1,0 +1,117 @@
+"""Eight synthetic GPUs, one of them with MIG: what our polls cost, and that they miss nothing."""
+
+from collections import Counter
+
+import pytest
+
+from fakes.driver import WIDEST_LOCKS, uuid_of
+from fakes.scenario_evidence import frames
+from fakes.scenarios import STRANGER, USER, Staged
+from gpuwitness.evidence.machine import Gauges
+from gpuwitness.evidence.processes import Census
+from gpuwitness.sources.nvidia.quiet import Quiet
+from gpuwitness.units import MS
+from tests.support.recordings import codes, report_of
+
+OBSERVERS = {"root": {"uid": 0}, "user": {"uid": USER}, "container": {"uid": 0, "in_namespace": True}}
+each_observer = pytest.mark.parametrize("observer", OBSERVERS)
+
+
+def machine(observer, gpus=8, end=4000, mig=True):
+    """The job works on GPU 0 throughout."""
+    scene = Staged(end, gpus=gpus, mig_gpu=7 if mig else None, **OBSERVERS[observer])
+    scene.hold("job", 300, end - 100, [(400, end - 600)])
+    return scene
+
+
+def judged(scene, **rules):
+    scene.schedule()
+    return report_of(frames(scene), **rules)
+
+
+def calls_per_second(observer, gpus, are_others_busy=False, **polls):
+    """Between two runs of unlike length, so that the start does not count."""
+    counts = Counter(), Counter()
+    for end, calls in zip((3000, 13_000), counts, strict=True):
+        scene = machine(observer, gpus, end)
+        for gpu in range(1, min(gpus, 7)) if are_others_busy else ():
+            scene.hold("neighbour", bursts=[(-1000, 20_000)], gpu=gpu, uid=STRANGER)
+        scene.schedule()
+        frames(scene, calls, **polls)
+    return Counter({name: count / 10 for name, count in (counts[1] - counts[0]).items()})
+
+
+@each_observer
+def test_eight_gpus_take_at_most_twice_the_calls_of_one(observer):
+    one, eight = (calls_per_second(observer, gpus) for gpus in (1, 8))
+    assert eight.total() <= 2 * one.total()
+    assert eight["flush"] == one["flush"]
+
+
+@each_observer
+def test_other_peoples_jobs_hardly_add_to_the_calls_that_lock_every_gpu(observer):
+    one, eight = calls_per_second(observer, 1), calls_per_second(observer, 8, are_others_busy=True)
+    assert sum(eight[name] for name in WIDEST_LOCKS) <= 1.1 * sum(one[name] for name in WIDEST_LOCKS)
+
+
+@each_observer
+@pytest.mark.parametrize("at", range(2500, 2600, 25))
+def test_briefest_neighbour_on_a_gpu_that_the_job_has_just_come_to(observer, at):
+    scene = machine(observer, mig=False)
+    scene.hold("job", at, at + 1000, [(at + 100, 800)], gpu=3)
+    report = judged(scene)
+    assert (report.verdict, [gpu.index for gpu in report.gpus if gpu.verdict]) == ("exclusive", [0, 3])
+    scene.hold("neighbour", at + 600, at + 702, gpu=3)
+    assert judged(scene).verdict == "contended"
+
+
+@each_observer
+@pytest.mark.parametrize("at", range(2500, 2600, 25))
+def test_briefest_visit_of_the_job_to_a_gpu_that_someone_else_uses(observer, at):
+    scene = machine(observer, mig=False)
+    scene.hold("neighbour", bursts=[(-1000, 20_000)], gpu=3, uid=STRANGER)
+    assert judged(scene).verdict == "exclusive"
+    scene.hold("job", at, at + 102, gpu=3)
+    assert judged(scene).verdict == "contended"
+
+
+@each_observer
+@pytest.mark.parametrize("at", range(2500, 2600, 25))
+def test_briefest_stranger_on_another_gpu_does_no_harm(observer, at):
+    scene = machine(observer, mig=False)
+    scene.hold("neighbour", at, at + 102, gpu=3, uid=STRANGER)
+    assert judged(scene).verdict == "exclusive"
+
+
+def test_briefest_visit_of_the_job_to_the_mig_gpu_is_seen():
+    scene = machine("root")
+    assert judged(scene).verdict == "exclusive"
+    scene.hold("job", 2500, 2602, gpu=7)
+    assert codes(judged(scene)) == {"mig"}
+
+
+def test_user_who_may_not_list_the_mig_gpu_is_told_to_name_the_others():
+    (reason,) = judged(machine("user")).reasons
+    assert (reason.code, "--gpu" in reason.remedy) == ("mig", True)
+    assert judged(machine("user"), gpus=("0",)).verdict == "exclusive"
+
+
+def test_gauges_are_read_as_the_job_comes_to_a_quiet_gpu():
+    scene = machine("root")
+    scene.hold("job", 2500, 3500, gpu=3)
+    scene.schedule()
+    own = [r for frame in frames(scene) for r in frame.records if getattr(r, "gpu", None) == uuid_of(3)]
+    came_ns = next(r.t_ns for r in own if isinstance(r, Census) and r.holders)
+    assert any(abs(r.t_ns - came_ns) < MS for r in own if isinstance(r, Gauges))
+
+
+def test_newcomer_that_the_used_memory_did_not_show_is_a_gap(monkeypatch):
+    monkeypatch.setattr("fakes.scenario_evidence._View.used_bytes", lambda _: 0)
+    scene = machine("root", gpus=2, end=13_000)
+    scene.hold("job", 2500, 12_900, [(2600, 10_000)], gpu=1)
+    assert "census_late" in codes(judged(scene))
+
+
+def test_gpu_whose_used_memory_is_unknown_is_listed_in_full():
+    quiet = Quiet(job_is_new=True)
+    assert [quiet.lists_hold(0, size) for size in (5, 5, None, None)] == [False, True, False, False]
