@@ -5,6 +5,7 @@ from functools import cached_property
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.process_table import HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, UNSEEN, Owner
 from gpuwitness.analysis.timing import LISTED_LATE_NS
+from gpuwitness.analysis.verdict.watchdog import kernel_is_watchdog
 from gpuwitness.evidence.job import Rules
 from gpuwitness.intervals import Interval
 from gpuwitness.report import Role
@@ -71,6 +72,8 @@ class Roles:
         ids = self._ids
         if owner == HIDDEN:
             return "unknown" if self.job_may_be_hidden or ids.job_uses_mps else self._hidden_excuse or "other"
+        if owner == KERNEL and kernel_is_watchdog(ids.device, ids.analysis.job_period):
+            return "display"
         if owner in NOT_PROCESSES:
             return "system" if owner == KERNEL else "unknown"
         if belongs := ids.belongs(owner):
