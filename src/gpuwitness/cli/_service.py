@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor.power_saver import save_power
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report.snapshot import Snapshot
 from gpuwitness.sources import platforms
@@ -16,7 +17,7 @@ from gpuwitness.views.prometheus.exporter import Exporter
 from gpuwitness.views.prometheus.server import Server
 
 _PACE = platforms.PollIntervals(
-    census_ns=200 * MS, samples_ns=900 * MS, drain_ns=200 * MS, clocks_ns=200 * MS
+    census_ns=200 * MS, samples_ns=900 * MS, drain_ns=200 * MS, clocks_ns=200 * MS, shows_idle_gpus=True
 )
 _REPEAT_NS = 600 * SECOND
 
@@ -45,6 +46,7 @@ class Service:
         with Observer(platforms.plan(_PACE), feeds.TIMEOUTS) as observer:
             self._server.start()  # after the sources' forks, and before a driver can keep us waiting
             observer.sinks.append(self._snapshotter.feed)
+            save_power(observer)
             observer.begin()
             feeds.require_gpus(self._snapshotter.analysis)
             self._tell(f"serving {self._server.url}/metrics")

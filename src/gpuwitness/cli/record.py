@@ -39,7 +39,8 @@ def command(output: Path, duration_ns: int | None) -> None:
     with ExitStack() as stack:
         writer = CaptureWriter(output)
         stack.callback(writer.discard)
-        observer = stack.enter_context(Observer(platforms.plan(platforms.PollIntervals()), TIMEOUTS))
+        sources = platforms.plan(platforms.PollIntervals(shows_idle_gpus=True))
+        observer = stack.enter_context(Observer(sources, TIMEOUTS))
         prelude: list[Frame] = []
         observer.sinks = [prelude.append]
         observer.begin()
