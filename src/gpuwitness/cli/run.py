@@ -5,6 +5,7 @@ import shlex
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from gpuwitness.pipelines.run.ranks import find_launch
 from gpuwitness.pipelines.run.recording import Outcome
 from gpuwitness.pipelines.run.rules_file import find_rules, read_rules
 from gpuwitness.pipelines.run.supervisor import supervise
+from gpuwitness.sources import platforms
 from gpuwitness.units import format_duration
 from gpuwitness.views.terminal import printable
 
@@ -176,7 +178,7 @@ def _open_reports(
 def _request(
     job: tuple[str, ...], user: "pwd.struct_passwd | None", options: dict[str, Any]
 ) -> requests.Request:
-    return requests.Request(
+    request = requests.Request(
         command=job,
         rules=rules_from(
             options, read_rules(options["config"]) if options["config"] else find_rules(user=user)
@@ -192,6 +194,7 @@ def _request(
         kernels=options["kernels"],
         wants_timelines=bool(options["html_path"]),
     )
+    return replace(request, sources=platforms.plan(platforms.PollIntervals(job_is_new=not request.attaches)))
 
 
 def _run_until_exclusive(request: requests.Request, wait: bool, retries: int, top: int) -> Outcome:
