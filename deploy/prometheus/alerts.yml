@@ -9,8 +9,11 @@ groups:
         annotations:
           summary: "GPU use on {{ $labels.instance }} is unknown: there are no current figures."
 
+      # A GPU with MIG has neither a trace nor samples.
       - alert: GpuwitnessEvidenceMissing
-        expr: gpuwitness_gpu_covered == 0 and on (instance) gpuwitness_up == 1
+        expr: |
+          gpuwitness_gpu_covered == 0 and on (instance) gpuwitness_up == 1
+          unless on (instance, gpu) gpuwitness_gpu_info{mig="true"}
         for: 5m
         labels: {severity: warning}
         annotations:

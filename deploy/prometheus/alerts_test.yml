@@ -25,6 +25,8 @@ tests:
       - {series: 'gpuwitness_up{instance="b"}', values: 1x15}
       - {series: 'gpuwitness_gpu_covered{instance="a", gpu="g", kind="trace"}', values: 0x15}
       - {series: 'gpuwitness_gpu_covered{instance="b", gpu="h", kind="trace"}', values: 1x15}
+      - {series: 'gpuwitness_gpu_covered{instance="b", gpu="m", kind="trace"}', values: 0x15}
+      - {series: 'gpuwitness_gpu_info{instance="b", gpu="m", mig="true"}', values: 1x15}
       - {series: 'gpuwitness_source_failures_total{instance="a", source="nvml"}', values: 0+1x15}
       - {series: 'gpuwitness_source_failures_total{instance="b", source="nvml"}', values: 0 1x14}
       - {series: 'gpuwitness_gpu_gap_seconds_total{instance="a", gpu="g", code="lost_records"}', values: 0+2x15}

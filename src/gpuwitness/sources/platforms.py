@@ -19,7 +19,7 @@ class PollIntervals(NamedTuple):
     job_is_new: bool = False
     """The job is yet to be started, so a GPU that has only earlier holders needs less attention."""
     shows_idle_gpus: bool = False
-    """Gauges and clocks are wanted of every GPU, whether the job may be on it or not."""
+    """There is no job, and gauges and clocks are wanted of every GPU alike."""
 
 
 def plan(poll: PollIntervals) -> list[SourceSpec]:

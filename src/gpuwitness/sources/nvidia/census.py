@@ -62,8 +62,8 @@ class _ListedGpu:
 class NvmlSource:
     """Polls NVML for every GPU.
 
-    `job_is_new` says that no holder of the first lists is the job. `shows_idle_gpus` asks for the gauges and
-    clocks of quiet GPUs too, which a verdict does not need.
+    `job_is_new` says that no holder of the first lists is the job. `shows_idle_gpus` is for an observer
+    without a job: any GPU may be quiet, and its gauges and clocks are read all the same.
     """
 
     def __init__(
@@ -146,7 +146,8 @@ class NvmlSource:
             return
         clocks = ClockReader(nvml, self._clock, index, uuid, max(self._clocks_ns, self._usual_period_ns))
         sampler, xids = Sampler(nvml, self._clock, index, uuid), XidReader(nvml, self._clock, index, uuid)
-        self._gpus.append(_ListedGpu(index, uuid, sampler, clocks, xids, Quiet(self._job_is_new)))
+        quiet = Quiet(self._job_is_new, follows_holders=not self._shows_idle_gpus)
+        self._gpus.append(_ListedGpu(index, uuid, sampler, clocks, xids, quiet))
         yield Gpu(
             uuid,
             name=optional(nvml.name, index),
@@ -161,7 +162,7 @@ class NvmlSource:
         were_quiet = [gpu for gpu in self._gpus if gpu.is_quiet]
         for gpu in self._gpus:
             gpu.is_quiet = self._is_quiet(gpu) and not final
-            if not gpu.is_quiet or slow_calls or self._is_due(gpu):
+            if slow_calls or self._is_due(gpu):
                 yield from self._attempt(gpu, "census", self._census(gpu, repeat=slow_calls))
                 gpu.is_quiet = gpu.is_quiet and self._is_quiet(gpu)
         stirred = [gpu for gpu in were_quiet if not gpu.is_quiet]
@@ -187,8 +188,13 @@ class NvmlSource:
         return len(self._gpus) > 1 and gpu.quiet.is_quiet(self._clock.now_ns())
 
     def _is_due(self, gpu: _ListedGpu) -> bool:
-        """A quiet GPU whose lists are refused, as with MIG, is asked only with the slow calls."""
-        since_ns = self._clock.now_ns() - (gpu.polled_ns or 0)
+        since_ns, usual_ns = self._clock.now_ns() - (gpu.polled_ns or 0), self._usual_period_ns
+        is_monitor = usual_ns > SHORTEST_CONTEXT_NS
+        if is_monitor and since_ns + self.period_ns < usual_ns:  # this poll is only for the PCIe counters
+            return False
+        if not gpu.is_quiet:
+            return True
+        # A quiet GPU whose lists are refused, as with MIG, is asked only with the slow calls.
         return self._working[gpu.uuid, "census"] and gpu.quiet.is_due(since_ns, self.period_ns)
 
     def _is_shown(self, gpu: _ListedGpu) -> bool:

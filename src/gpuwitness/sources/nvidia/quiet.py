@@ -18,20 +18,24 @@ FULL_READING_NS = 10 * SECOND
 
 
 class Quiet:
-    """Whether one GPU is quiet, and whether its last lists still hold."""
+    """Whether one GPU is quiet, and whether its last lists still hold.
 
-    def __init__(self, job_is_new: bool) -> None:
+    With `follows_holders` it is never quiet while it has a holder that may be the job.
+    """
+
+    def __init__(self, job_is_new: bool, follows_holders: bool = True) -> None:
         self.listed_ns = 0
         self.used_bytes: int | None = None
         """As it was just before the last lists, if the GPU has been quiet since."""
-        self._job_is_new = job_is_new
+        self._job_is_new, self._follows_holders = job_is_new, follows_holders
         self._earlier_pids: set[int] | None = None
         self._may_have_job = False
         self._changed_ns: int | None = None
 
     def is_quiet(self, t_ns: int) -> bool:
         self._changed_ns = t_ns if self._changed_ns is None else self._changed_ns
-        return not self._may_have_job and t_ns - self._changed_ns > _SETTLING_NS
+        is_followed = self._follows_holders and self._may_have_job
+        return not is_followed and t_ns - self._changed_ns > _SETTLING_NS
 
     def is_due(self, since_poll_ns: int, period_ns: int) -> bool:
         """Whether the poll after this one would be too late."""
