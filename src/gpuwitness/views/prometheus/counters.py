@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 from gpuwitness.analysis.measure.coverage import CoverageLog
 from gpuwitness.evidence.clock_speeds import ThrottleReason
 from gpuwitness.evidence.coverage import GapCode, Kind, SourceFailed
+from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.stream import OBSERVER, Frame
 from gpuwitness.report import Evidence, ProcessReport
 from gpuwitness.report.accounts import UNKNOWN, account_of
@@ -137,12 +138,14 @@ class AllCounters:
         self.processes = SeriesTable(detail.most, detail.expire_ns)
         self.gpus: dict[str, GpuCounters] = {}
         self.failures: Counter[str] = Counter()
+        self.with_mig: set[str] = set()
         self.latest: Snapshot | None = None
         self.intervals = 0
 
     def note_failures(self, frame: Frame) -> None:
         if frame.source != OBSERVER:
             self.failures.setdefault(frame.source, 0)
+            self.with_mig.update(each.uuid for each in frame.records if isinstance(each, Gpu) and each.mig)
         else:
             self.failures.update(each.source for each in frame.records if isinstance(each, SourceFailed))
 

@@ -78,7 +78,8 @@ class Exporter:
             if not self._is_fresh():
                 return [f"The last figures are {format_duration(self._now_ns() - self._updated_ns)} old."]
             failed = [reason.message for reason in snapshot.reasons if reason.code == "source_failed"]
-            return failed + [f"Nothing covers {gpu.uuid}." for gpu in snapshot.gpus if gpu.evidence == "none"]
+            whole = (gpu for gpu in snapshot.gpus if gpu.uuid not in self._counters.with_mig)
+            return failed + [f"Nothing covers {gpu.uuid}." for gpu in whole if gpu.evidence == "none"]
 
     def _is_fresh(self) -> bool:
         """A replay goes at any pace, and its last figures stay."""

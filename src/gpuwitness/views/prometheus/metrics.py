@@ -49,6 +49,8 @@ def of_observer(counters: AllCounters, is_fresh: bool, is_replay: bool) -> Itera
     yield family("source_failures_total", "Times that a source crashed or hung.", failures)
     overflows = counters.workloads.overflows + counters.processes.overflows
     yield family("overflows_total", "Times that a process found no room for its series.", [({}, overflows)])
+    info = ((_about(totals, gpu in counters.with_mig), 1) for gpu, totals in counters.gpus.items())
+    yield family("gpu_info", "What each GPU is.", info)
     yield from _coverage(counters.gpus, is_fresh)
 
 
@@ -62,7 +64,6 @@ def of_use(counters: AllCounters, new_after: int) -> Iterator[Metric]:
 
 
 def _coverage(gpus: Mapping[str, GpuCounters], is_fresh: bool) -> Iterator[Metric]:
-    yield family("gpu_info", "What each GPU is.", ((_about(totals), 1) for totals in gpus.values()))
     yield family(
         "gpu_covered",
         "Whether this kind of evidence is coming in.",
@@ -145,9 +146,10 @@ def _accounts(
     yield family(f"{scope}_memory_bytes", "GPU memory in use.", memory)
 
 
-def _about(totals: GpuCounters) -> dict[str, str]:
+def _about(totals: GpuCounters, has_mig: bool) -> dict[str, str]:
     gpu = totals.latest
     labels = {"gpu": gpu.uuid, "index": gpu.index, "name": gpu.name, "driver": gpu.driver}
+    labels["mig"] = "true" if has_mig else None
     return {name: str(value) for name, value in labels.items() if value is not None}
 
 
