@@ -242,7 +242,9 @@ class StandInDriver(Devices):
         self._bound_by: dict[int, int] = {}
 
     def open(self, path: str, flags: int = os.O_RDWR) -> int:
-        nodes = [f"/dev/nvidia{self.MINOR + gpu}" for gpu, world in enumerate(self._worlds) if world.has_nodes]
+        nodes = [
+            f"/dev/nvidia{self.MINOR + gpu}" for gpu, world in enumerate(self._worlds) if world.has_nodes
+        ]
         if not nodes or path not in ("/dev/nvidiactl", *nodes):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
         self.open_files[fd := next(self._numbers)] = path

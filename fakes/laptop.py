@@ -67,6 +67,9 @@ class Laptop(World):
         workers = [(_WORKER, 512 << 20)] * self._works(self.now_ns)
         return {"graphics": [(_XORG, 4 << 20)], "compute": workers, "mps": []}[kind]
 
+    def process_samples(self):
+        return [(wall_us, _WORKER, percent) for wall_us, percent in self.device_samples() if percent]
+
     def device_samples(self):
         times = range(self.now_ns - 10 * _POLL_NS, self.now_ns + 1, _POLL_NS)
         return [((t_ns + self.wall_offset_ns) // 1000, 99 * self._works(t_ns - 1)) for t_ns in times]

@@ -29,6 +29,7 @@ def test_idle_gpu_sleeps_and_is_observed_again_when_it_works():
     assert (asleep.evidence, asleep.load_percent) == ("sampled", 0)
     assert "to let it sleep" in seen[30].reasons[0].message
     assert (working.evidence, working.load_percent, seen[44].reasons) == ("traced", 99.5, [])
+    assert working.processes[0].name == "worker" and working.processes[0].load_percent > 99
     assert {reason.code for each in seen.values() for reason in each.reasons} == {"trace_unavailable"}
 
 

@@ -4,12 +4,14 @@ import pynvml
 import pytest
 
 from fakes.driver import UUID, StandInClock, StandInDriver, StandInFiles, StandInNvml, World, uuid_of
+from fakes.laptop import Laptop, monitor
 from fakes.scenario_evidence import frames
 from fakes.scenarios import Staged
 from gpuwitness.evidence.checkpoint import Checkpoint
 from gpuwitness.evidence.coverage import Coverage, Unavailable
 from gpuwitness.evidence.engine import ClockPair, Switches
 from gpuwitness.evidence.machine import Gpu
+from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.sources.nvidia import nvml
 from gpuwitness.sources.nvidia.trace import TraceSource
 from gpuwitness.sources.source import Runner
@@ -95,6 +97,16 @@ def test_lost_trace_comes_back_and_the_other_gpu_goes_on(control):
     world.refused_controls = []
     assert [coverage.gpu for coverage in only(Coverage, polled(source, world, 5))] == [UUID]
     assert len(driver.open_files) == files
+
+
+def test_monitor_names_who_holds_the_engine_when_the_trace_comes_back():
+    laptop, snapshotter = Laptop(work=(3, 99), control="on", refused_controls=["enable"]), Snapshotter(SECOND)
+    for frame in monitor(laptop, 9):
+        laptop.refused_controls = ["enable"] if frame.source == "observer" else []
+        snapshotter.feed(frame)
+    first, *_, last = (snapshot.gpus[0] for snapshot in snapshotter.take())
+    assert (first.evidence, last.evidence) == ("sampled", "traced")
+    assert last.processes[0].name == "worker" and last.processes[0].load_percent > 99
 
 
 def test_retries_grow_seldom_and_withdraw_nobody():

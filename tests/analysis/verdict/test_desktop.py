@@ -9,7 +9,7 @@ from tests.support.recordings import codes, report_of, rows
 
 
 def desktop(seconds=30, duty=0.8, **facts):
-    """The observer is an ordinary user, and the GPU loses records uncounted, as a GeForce before Blackwell."""
+    """The observer is an ordinary user, and the GPU loses records uncounted, as most GeForces do."""
     end = 1000 * seconds
     scene = Staged(end, loses_silently=True, has_gpm=False, **facts)
     scene.hold("display", bursts=[(t, 0.2) for t in range(-103, end + 200, 100)], uid=0)

@@ -17,8 +17,15 @@ from gpuwitness.analysis.measure.load.from_trace import Splitter
 from gpuwitness.analysis.measure.load.slots import Shares, Slots, from_samples
 from gpuwitness.analysis.measure.load.switch_costs import Costs, calibration_of
 from gpuwitness.analysis.measure.occupancy import Occupancy, Span, StayOwners
-from gpuwitness.analysis.measure.process_list import ProcessList
-from gpuwitness.analysis.measure.process_table import HIDDEN, KERNEL, NOT_PROCESSES, RESIDENT, Owner, ProcessTable
+from gpuwitness.analysis.measure.process_list import ContextLifetime, ProcessList
+from gpuwitness.analysis.measure.process_table import (
+    HIDDEN,
+    KERNEL,
+    NOT_PROCESSES,
+    RESIDENT,
+    Owner,
+    ProcessTable,
+)
 from gpuwitness.analysis.measure.samples import SampleQueue
 from gpuwitness.analysis.measure.stays import RESIDENT_CONTEXT, Stays, pid_of
 from gpuwitness.analysis.measure.switch_decoder import SwitchDecoder
@@ -94,6 +101,9 @@ class Device:
             case LoadSamples():
                 self._samples.add(record)
             case Census():
+                declared = self._coverage_log.intervals(self.gpu.uuid, "census")
+                if not self.peaks and declared and declared[-1].start_ns == t_ns and not record.previous_ns:
+                    self.process_list.begin_again()
                 self.process_list.add(record)
                 if self.peaks and self.process_list.pauses[-1:] == [(record.previous_ns, record.t_ns)]:
                     for t_ns in self.process_list.pauses[-1]:
@@ -287,7 +297,7 @@ class Device:
                     continue
             elif not lifetime or t_ns < lifetime.first_ns + (0 if lifetime.preexisting else MISNAMED_NS):
                 continue
-            if self.stay_owners.resident == RESIDENT and lifetime and lifetime.preexisting:
+            if self.stay_owners.resident == RESIDENT and lifetime and self._is_older_than_trace(lifetime):
                 around = stays.between(t_ns - 5 * MS, t_ns + 5 * MS).context.tolist()
                 self.stay_owners.resident = owner if around == [RESIDENT_CONTEXT] else RESIDENT
             if percent > 0:
@@ -298,12 +308,16 @@ class Device:
                 self._check_trace(stays, owner, t_ns)
         return weights
 
+    def _is_older_than_trace(self, lifetime: ContextLifetime) -> bool:
+        return lifetime.preexisting or lifetime.first_ns < (self.stay_owners.attached_ns or 0)
+
     def _is_host_pid(self, pid: int, stays: Stays, is_listed: bool) -> bool:
         """Whether a sample names a process as the trace does, where the process list has other numbers."""
         declared = self._coverage_log.intervals(self.gpu.uuid, "samples")
-        if not (declared and declared[-1].coverage.has_driver_pids) or Owner(pid) in self.process_list.lifetimes:
+        if not (declared and declared[-1].coverage.has_driver_pids) or Owner(pid) in NOT_PROCESSES:
             return False
-        return Owner(pid) not in NOT_PROCESSES and (not is_listed or pid in pid_of(stays.context))
+        lists_host_pid = Owner(pid) in self.process_list.lifetimes
+        return not lists_host_pid and (not is_listed or pid in pid_of(stays.context))
 
     def _may_be_misnamed(self, t_ns: int) -> bool:
         """We cannot tell which listed process a host pid is, so any that came about then may be it."""
@@ -335,7 +349,9 @@ class Device:
         for owner, (start, end) in by_owner.items():
             self.traced.add(owner, start, end)
         if KERNEL in by_owner:  # the first resident's stay began at some time before the trace
-            self.kernel_stays.add(t for t in by_owner[KERNEL][0].tolist() if t != self.stay_owners.attached_ns)
+            self.kernel_stays.add(
+                t for t in by_owner[KERNEL][0].tolist() if t != self.stay_owners.attached_ns
+            )
 
 
 def _on_engine(stays: dict[Owner, tuple[Ints, Ints]], edges: Ints) -> list[list[Owner]]:

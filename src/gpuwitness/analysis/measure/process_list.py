@@ -23,7 +23,7 @@ class ContextLifetime:
     last_ns: int
     """The last poll that listed it."""
     preexisting: bool
-    """It was in the very first census, so we did not see it come."""
+    """It was in the first census, or a monitor's first after a break, so we did not see it come."""
     gone_ns: int | None = None
     """The first poll after that, unless it is still listed."""
     proven_until_ns: int | None = None
@@ -57,6 +57,10 @@ class ProcessList:
         self._recent: dict[Owner, ContextLifetime] = {}
         self._process_table = process_table
         self._listed: dict[int, Owner] = {}
+        self._started = False
+
+    def begin_again(self) -> None:
+        """The lists went unread, so we did not see those come who are new in the next."""
         self._started = False
 
     def add(self, census: Census) -> None:

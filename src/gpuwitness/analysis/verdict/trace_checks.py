@@ -47,8 +47,6 @@ def _unseen_newcomers(ids: Resolver) -> Iterator[tuple[int, int, str]]:
     for owner, lifetime in ids.lifetimes.items():
         if lifetime.preexisting or lifetime.kinds != {"compute"} or owner in ids.matches.groups:
             continue
-        if not (ids.analysis.job or coverage_log.covers(ids.uuid, "census", *[lifetime.first_ns] * 2)):
-            continue  # it came while a monitor had no lists
         listed = Interval(lifetime.first_ns, lifetime.gone_ns or FOREVER)
         if lifetime.ended_early and lifetime.gone_ns and not any(map(listed.touches, ids.census_pauses)):
             continue
