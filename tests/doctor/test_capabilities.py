@@ -51,7 +51,7 @@ def test_a_container_is_told_to_share_pids(machine):
 def test_a_refused_trace_comes_with_the_sources_remedy(machine):
     found = machine.finding("trace", recorded("solo-saturated", bind_refusal=5))
     assert found.status == "failed"
-    assert "--cap-add SYS_ADMIN" in advice(found)
+    assert "Ask its administrator" in advice(found)
 
 
 def test_a_source_that_died_covers_nothing(machine):
