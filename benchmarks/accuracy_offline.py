@@ -1,4 +1,4 @@
-"""The tables of docs/busy-time.md that need no GPU: real recordings, and a simulator (synthetic)."""
+"""The tables of busy time's accuracy that need no GPU: real recordings, and a simulator (synthetic)."""
 
 from fakes.scheduler import mix, simulate
 from gpuwitness.units import SECOND

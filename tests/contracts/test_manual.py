@@ -12,7 +12,7 @@ from gpuwitness.cli import cli
 from gpuwitness.report.notes import NOTES
 
 ROOT = paths.ROOT
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FOR_MAINTAINERS = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *(ROOT / "src").rglob("*.md")]
 COMMANDS = {name: cli.get_command(None, name) for name in cli.list_commands(None)}
 _FENCED = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)

@@ -48,7 +48,7 @@ def program_and_script(command: list[str]) -> list[str]:
 def script_of(name: str | None, command: Sequence[str]) -> str | None:
     """The file or module that an interpreter runs, unless the process is named after it."""
     _, *script = program_and_script(list(command)) if command else [""]
-    short = posixpath.basename(script[-1]) if script else ""
+    short = " ".join(map(posixpath.basename, script))
     return short if short and not (name and short.startswith(name)) else None
 
 

@@ -16,7 +16,7 @@ from gpuwitness.sources.nvidia.clock_speeds import ClockReader
 from gpuwitness.sources.nvidia.counters import GpmCounters, PcieCounters, open_counters
 from gpuwitness.sources.nvidia.nvml import NOT_SUPPORTED, Nvml, NvmlError, optional
 from gpuwitness.sources.nvidia.power import RuntimePower
-from gpuwitness.sources.nvidia.quiet import FULL_READING_NS, Quiet
+from gpuwitness.sources.nvidia.quiet import Quiet
 from gpuwitness.sources.nvidia.samples import Sampler
 from gpuwitness.sources.nvidia.xid_errors import XidReader
 from gpuwitness.sources.procfs import Procfs
@@ -48,7 +48,6 @@ class _ListedGpu:
     xids: XidReader
     quiet: Quiet
     is_quiet: bool = False
-    gauged_ns: int = 0
     holders: tuple[Holder, ...] | None = None
     used_bytes: tuple[int, ...] = ()
     polled_ns: int | None = None
@@ -86,7 +85,7 @@ class NvmlSource:
         self._threads, self._watched_pids = Threads(self._procfs, self._clock), set[int]()
         self._gpus: list[_ListedGpu] = []
         self._working: dict[tuple[str, Kind], bool] = {}
-        self._sampled_ns = self._clocks_due_ns = 0
+        self._sampled_ns = self._gauged_ns = self._clocks_due_ns = 0
         self._power: RuntimePower | None = None
         """Only while the GPUs are released."""
         self._sleep: tuple[str, ...] | None = None
@@ -178,11 +177,17 @@ class NvmlSource:
             self._sampled_ns = self._clock.now_ns()
             for gpu in self._gpus:
                 yield from self._attempt(gpu, "samples", gpu.sampler.read())
-        for gpu in self._gpus if slow_calls else stirred:  # the job's energy counts from a reading
-            period_ns = SECOND if self._is_shown(gpu) else FULL_READING_NS
-            if final or self._sampled_ns - gpu.gauged_ns >= period_ns:
-                gpu.gauged_ns = self._sampled_ns
-                yield self._gauges(gpu)
+            yield from self._gauges_due(final)
+
+    def _gauges_due(self, final: bool) -> Iterator[Gauges]:
+        """Of a quiet GPU we read only the energy, since the job may yet come to it."""
+        if final or self._sampled_ns - self._gauged_ns >= SECOND:
+            self._gauged_ns = self._sampled_ns
+            for gpu in self._gpus:
+                if self._is_shown(gpu):
+                    yield self._gauges(gpu)
+                elif (energy := optional(self._nvml.energy_millijoules, gpu.index)) is not None:
+                    yield Gauges(gpu.uuid, self._clock.now_ns(), energy_millijoules=energy)
 
     def _is_quiet(self, gpu: _ListedGpu) -> bool:
         return len(self._gpus) > 1 and gpu.quiet.is_quiet(self._clock.now_ns())

@@ -1,4 +1,4 @@
-"""How much of its time on the engine each process spent at work. docs/busy-time.md explains the method.
+"""How much of its time on the engine each process spent at work. See docs/internals/estimate.md.
 
 `copy_load` first takes copies out of the device's load. `from_trace` then runs these, in order:
 
