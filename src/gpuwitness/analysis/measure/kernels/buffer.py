@@ -1,7 +1,7 @@
 """Holds activities back until the stays around them are settled, and stays until the activities have come."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gpuwitness.analysis.measure.device import Device
 from gpuwitness.analysis.measure.kernels.overlay import LONGEST_WAIT_NS, Residency
@@ -35,6 +35,8 @@ class KernelBuffer:
         self._ranges: dict[int | None, Ranges] = {}
         self._unrecorded: dict[int | None, list[Interval]] = defaultdict(list)
         self._process_table = process_table
+        self.listeners: list[Callable[[str, int, Residency], None]] = []
+        """Get a GPU, the time up to which its activities and stays have come, and those stays."""
         self._residencies: dict[str, Residency] = defaultdict(Residency)
         self._delivered_ns: dict[str, int] = {}
         """For each source that has activities."""
@@ -113,6 +115,8 @@ class KernelBuffer:
         residency.costs = (device and device.costs) or UNKNOWN_COSTS
         if device:
             residency.clock_speeds = device.clock_speeds
+        for listener in self.listeners:
+            listener(uuid, until_ns, residency)
         for work in workloads:
             work.settle(until_ns, residency)
         residency.forget(min([until_ns, *(work.earliest_pending_ns for work in workloads)]) - LONGEST_WAIT_NS)
