@@ -96,6 +96,10 @@ def _reuse(reuse: Reuse) -> Iterator[str]:
 
 
 def _not_collected(memory: UnifiedMemory, width: int) -> Iterator[str]:
+    return (line for finding in not_collected(memory) for line in _finding(finding, width))
+
+
+def not_collected(memory: UnifiedMemory) -> Iterator[Finding]:
     groups: dict[tuple[str, str], tuple[dict[MemoryKind, None], dict[int | None, None]]] = {}
     for each in memory.not_collected:
         kinds, pids = groups.setdefault((each.cause, each.remedy), ({}, {}))
@@ -104,7 +108,7 @@ def _not_collected(memory: UnifiedMemory, width: int) -> Iterator[str]:
         what = "" if len(kinds) == len(_KINDS) else f" ({', '.join(_KINDS[kind] for kind in kinds)})"
         whose = "" if None in pids else f" for pid {shorten(', '.join(map(str, pids)), 60)}"
         message = f"Not collected{whose}{what}: {cause.rstrip('.')}."
-        yield from _finding(Finding("not_collected", message, remedy), width)
+        yield Finding("not_collected", message, remedy)
 
 
 def _finding(finding: Finding, width: int) -> Iterator[str]:
