@@ -1,28 +1,27 @@
-"""Condenses any number of stays into a bounded number of bars, and drops none.
+"""The timelines of a page: a bounded number of bars, in lanes that belong to the report's rows."""
 
-Only the fullest lanes give up detail: their stays that start in the same cell of a grid become one bar.
-A process that seldom runs keeps every stay, and a stay that is far from its process's others stays exact.
-"""
-
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.measure.process_table import Owner
+from gpuwitness.analysis.measure.process_table import RESIDENT, Owner
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.analysis.summary.build import build_report
+from gpuwitness.analysis.summary.lanes import steps
+from gpuwitness.analysis.summary.lanes.grid import Grids, Key
+from gpuwitness.analysis.summary.lanes.power import PowerBars
+from gpuwitness.analysis.summary.lanes.profiled import ProfiledBars
 from gpuwitness.analysis.summary.processes import Rows
+from gpuwitness.evidence.activity import Activities, RangeMarks
 from gpuwitness.evidence.job import Rules
-from gpuwitness.intervals import Interval, Ints
-from gpuwitness.report import GpuReport, Period, Report
-from gpuwitness.report.bars import Bars, Lane, Timeline
+from gpuwitness.evidence.machine import Gauges
+from gpuwitness.evidence.stream import AnyRecord, Frame
+from gpuwitness.intervals import Interval
+from gpuwitness.report import GpuReport, Period, ProcessReport, Report
+from gpuwitness.report.bars import Lane, Named, Timeline
 from gpuwitness.report.snapshot import identity
 
-MOST_BARS = 100_000
-_LEAST_BARS_A_LANE = 2
-_MOST_PARTS = 64
+MOST_BARS = 160_000
+_PROFILED = "measured", "kernels", "copies", "ranges"
 
 
 class Lanes:
@@ -32,12 +31,15 @@ class Lanes:
         self.timelines: list[Timeline] = []
         """One for each GPU, in the order of the report."""
         self._most_bars = most_bars
-        self._grids: dict[str, dict[tuple[Owner, bool], _Grid]] = defaultdict(lambda: defaultdict(_Grid))
-        self._added = 0
 
     def follow(self, analysis: Analysis) -> None:
-        self._analysis = analysis
-        analysis.listeners.append(self._add)
+        self._analysis, self._grids = analysis, Grids(self._most_bars)
+        self._period = Interval(analysis.totals.from_ns, analysis.totals.to_ns)
+        self._power = PowerBars(self._grids, self._period)
+        self._profiled = ProfiledBars(analysis, self._grids, self._period)
+        analysis.listeners.append(self._add_step)
+        analysis.record_listeners.append(self._add_record)
+        analysis.kernels.listeners.append(self._profiled.settle)
 
     def conclude(self, rules: Rules | None = None) -> Report:
         """Builds the analysis's report, to whose rows the lanes belong."""
@@ -45,103 +47,73 @@ class Lanes:
         analysis, report = self._analysis, build_report(self._analysis, rules, rows.__setitem__)
         offset_ns = analysis.wall_clock.unix_ns(0)
         period = Interval((report.start_ns or 0) - offset_ns, (report.end_ns or 0) - offset_ns)
-        self._fit()
+        self._profiled.finish(period.end_ns)
+        self._grids.fit()
         for uuid, of_gpu in rows.items():
-            holes = analysis.coverage_log.untraced(uuid, period)
-            untraced = [Period(start_ns + offset_ns, end_ns + offset_ns) for start_ns, end_ns in holes]
-            self.timelines.append(Timeline(list(self._lanes(uuid, of_gpu, offset_ns)), untraced))
-        self._grids.clear()
-        del self._analysis
+            untraced = map(self._in_unix_time, analysis.coverage_log.untraced(uuid, period))
+            lanes = self._one_kind_of_work(uuid, list(self._lanes(uuid, of_gpu, period)))
+            self.timelines.append(Timeline(lanes, list(untraced)))
+        del self._analysis, self._grids, self._power, self._profiled
         return report
 
     def share(self, parts: int) -> "Lanes":
         """For one of several analyses on the same page."""
         return Lanes(most_bars=self._most_bars // parts)
 
-    def _add(self, step: Step) -> None:
-        totals = self._analysis.totals
-        start_ns, end_ns = max(step.start_ns, totals.from_ns), min(step.end_ns, totals.to_ns)
-        if start_ns >= end_ns:
-            return
-        for owner, bars in (_traced if step.traced else _sampled)(step, start_ns, end_ns):
-            if len(bars.start):
-                self._grids[step.gpu][owner, not step.traced].add(bars)
-                self._added += len(bars.start)
-        if self._added > self._most_bars:
-            self._fit()
+    def _add_step(self, step: Step) -> None:
+        period = Interval(max(step.start_ns, self._period.start_ns), min(step.end_ns, self._period.end_ns))
+        if period.length_ns > 0:
+            for key, bars in steps.bars_of(step, period, self._analysis.devices[step.gpu].clock_speeds):
+                self._grids.add(key, bars)
 
-    def _fit(self) -> None:
-        """Each lane gets an equal share of what the smaller ones have left."""
-        grids = [grid for gpu in self._grids.values() for grid in gpu.values()]
-        grids.sort(key=len)
-        left, self._added = self._most_bars, 0
-        for done, grid in enumerate(grids):
-            grid.shrink(left // (len(grids) - done))
-            left -= len(grid)
+    def _add_record(self, record: AnyRecord, frame: Frame) -> None:
+        if isinstance(record, Gauges):
+            self._power.add(record)
+        elif isinstance(record, Activities | RangeMarks):
+            self._profiled.add(record, frame.t_ns)
 
-    def _lanes(self, gpu: str, rows: Rows, offset_ns: int) -> Iterator[Lane]:
-        for (owner, is_sampled), grid in self._grids[gpu].items():
-            start, end, held_ns, stays = grid.bars()
-            if row := rows.by_owner.get(owner):
-                yield Lane(row, Bars(start + offset_ns, end + offset_ns, held_ns, stays), is_sampled)
+    def _in_unix_time(self, period: Interval) -> Period:
+        return Period(*map(self._analysis.wall_clock.unix_ns, period))
 
+    def _lanes(self, gpu: str, rows: Rows, period: Interval) -> Iterator[Lane]:
+        offset_ns = self._analysis.wall_clock.unix_ns(0)
+        grids = {key: grid for key, grid in self._grids.by_key.items() if key.gpu in (gpu, None)}
+        # Work cannot run without the engine. If it seems to have, the trace knows the process by another pid.
+        traced = {key.owner for key in grids if key.holder and _is_own(key, rows)}
+        for key, grid in grids.items():
+            is_switched_out = key.holder and key.owner in traced and not _is_own(key, rows)
+            if ((row := _row(key, rows)) or not key.owner) and not is_switched_out:
+                start, end, *sums = bars = grid.bars()
+                bars = bars._make([start + offset_ns, end + offset_ns, *sums])
+                names = list(self._profiled.names[key.owner]) if isinstance(bars, Named) else []
+                missing = self._profiled.missing(row.pid, period) if row and key.kind in _PROFILED else []
+                periods = list(map(self._in_unix_time, missing))
+                yield Lane(key.kind, row, bars, grid.cell_ns, names, key.depth, periods)
 
-def condense(lanes: Sequence[Bars], most_bars: int) -> Bars:
-    """Several lanes as one."""
-    columns = [np.concatenate(column) for column in zip(*lanes, strict=True)]
-    order, grid = columns[0].argsort(kind="stable"), _Grid()
-    grid.add(Bars(*(column[order] for column in columns)))
-    grid.shrink(most_bars)
-    return grid.bars()
-
-
-class _Grid:
-    """One lane's bars, on a grid whose cells are 2 ** `_shift` nanoseconds long."""
-
-    def __init__(self) -> None:
-        self._shift = 0
-        self._parts: list[Bars] = []
-        self._is_joined = False
-
-    def __len__(self) -> int:
-        return len(self.bars().start)
-
-    def add(self, bars: Bars) -> None:
-        self._parts.append(bars)
-        self._is_joined = False
-        if len(self._parts) > _MOST_PARTS:
-            self._join()
-
-    def bars(self) -> Bars:
-        if not self._is_joined:
-            self._join()
-        return self._parts[0]
-
-    def shrink(self, most_bars: int) -> None:
-        while len(self) > max(most_bars, _LEAST_BARS_A_LANE):
-            self._shift += 1
-            self._join()
-
-    def _join(self) -> None:
-        start, end, held_ns, stays = map(np.concatenate, zip(*self._parts, strict=True))
-        goes_on = (stays[1:] == 0) & (held_ns[1:] == end[1:] - start[1:]) & (start[1:] <= end[:-1])
-        is_apart = (np.diff(start >> self._shift) != 0) & ~goes_on
-        first = np.flatnonzero(np.concatenate([[True], is_apart]))
-        sums = np.add.reduceat(held_ns, first), np.add.reduceat(stays, first)
-        self._parts, self._is_joined = [Bars(start[first], np.maximum.reduceat(end, first), *sums)], True
+    def _one_kind_of_work(self, gpu: str, lanes: list[Lane]) -> list[Lane]:
+        """As in the report, the estimate gives way to kernels, unless some of those are missing."""
+        has_samples = bool(self._analysis.coverage_log.intervals(gpu, "samples"))
+        measured = {id(e.process) for e in lanes if e.kind == "measured" and not (e.missing and has_samples)}
+        unwanted = {True: ("estimated", "sampled"), False: ("measured",)}
+        return [lane for lane in lanes if lane.kind not in unwanted[id(lane.process) in measured]]
 
 
-def _traced(step: Step, start_ns: int, end_ns: int) -> Iterator[tuple[Owner, Bars]]:
-    return ((owner, step.stays_in(owner, start_ns, end_ns)) for owner in step.stays)
+def _row(key: Key, rows: Rows) -> ProcessReport | None:
+    if key.owner is None:
+        return None
+    row = rows.by_owner.get(key.owner)
+    if key.kind not in _PROFILED or (row and row.activity):
+        return row
+    return _profiled_row(key.owner, rows)
 
 
-def _sampled(step: Step, start_ns: int, end_ns: int) -> Iterator[tuple[Owner, Bars]]:
-    slots = step.shares.slots
-    edges = np.clip(slots.edges, start_ns, end_ns)
-    for owner, busy in zip(step.shares.owners, step.shares.busy.T, strict=True):
-        busy_ns: Ints = (busy * np.diff(edges) / slots.length).astype(np.int64)
-        at = np.flatnonzero(busy_ns)
-        yield owner, Bars(edges[at], edges[at + 1], busy_ns[at], np.zeros_like(at))
+def _profiled_row(owner: Owner, rows: Rows) -> ProcessReport | None:
+    """Under WSL2 a row's owner is the Windows driver's client, and that of its kernels our own process."""
+    return next((r for r in rows.in_order if r.activity and (r.pid, r.start_ticks) == owner.process), None)
+
+
+def _is_own(key: Key, rows: Rows) -> bool:
+    return key.holder == RESIDENT or (key.holder is not None and rows.by_owner.get(key.holder) is _row(key, rows))
 
 
 Part = tuple[Report, list[Timeline]]
@@ -161,8 +133,8 @@ def _timeline(gpu: GpuReport, parts: Sequence[Part]) -> Timeline:
         absent = Timeline([], [Period(report.start_ns or 0, report.end_ns or 0)])
         lanes, untraced = by_uuid.get(gpu.uuid, absent)
         for lane in lanes:
-            row = lane.process
-            row = row if id(row) in kept else rows[identity(row), row.user]
+            if (row := lane.process) and id(row) not in kept:
+                row = rows[identity(row), row.user]
             whole.lanes.append(lane._replace(process=row))
         whole.untraced.extend(untraced)
     return whole

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from functools import cache
@@ -16,30 +17,52 @@ from markupsafe import Markup
 from gpuwitness import __version__
 from gpuwitness.report import Report
 from gpuwitness.report.bars import Timeline
-from gpuwitness.report.labels import pid_text
 from gpuwitness.units import SECOND, format_bytes, format_duration
-from gpuwitness.views import activity, clock_speeds, text
-from gpuwitness.views.html import charts, plot
+from gpuwitness.views import memory, text
+from gpuwitness.views.html import charts, tables, words
+from gpuwitness.views.html.links import Link
+from gpuwitness.views.html.section import Section
 from gpuwitness.views.terminal import printable, shorten
+
+_SCRIPTS = (
+    *("format", "series", "view", "painter"),
+    *("span_rows", "reading_rows", "process_row", "named_row"),
+    *("axis", "pointer", "address", "timeline"),
+)
+"""In `script/`. They become one, so each may use those before it."""
 
 
 def render(report: Report, timelines: Sequence[Timeline]) -> bytes:
     """`timelines` has one for each of the report's GPUs."""
-    plots = [plot.of(report, *each) for each in zip(report.gpus, timelines, strict=True)]
-    script, words = _asset("timeline.js"), click.unstyle(text.render(report, 110)).split("\n")
+    pairs = enumerate(zip(report.gpus, timelines, strict=True))
+    sections = sorted((Section(report, n, *each) for n, each in pairs), key=lambda s: s.gpu.verdict is None)
+    script = '"use strict";\n' + "".join(_asset(f"script/{name}.js") for name in _SCRIPTS)
+    lines, paging = click.unstyle(text.render(report, 110)).split("\n"), report.unified_memory
     page = _template().render(
         report=report,
-        headline=words[0],
-        words=words,
-        gpus=sorted(zip(report.gpus, plots, strict=True), key=lambda each: each[0].verdict is None),
-        charts=charts.of(report.unified_memory, text.origin_of(report)) if report.unified_memory else [],
-        clock_lines=lambda gpu: clock_speeds.lines(gpu, text.origin_of(report, gpu.file)),
-        style=Markup(_asset("page.css")),
+        lines=lines,
+        sections=sections,
+        moments=_moments(sections),
+        period=text.period_line(report),
+        files=tables.of_files(report.files),
+        findings=[*report.findings, *(paging.findings if paging else ())],
+        charts=charts.of(paging, text.origin_of(report)) if paging else [],
+        not_collected=list(memory.not_collected(paging)) if paging else [],
+        style=Markup(_asset("page.css") + _asset("timeline.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=__version__,
     )
     return page.encode()
+
+
+def _moments(sections: list[Section]) -> dict[str, list[Link]]:
+    """For the code of a reason, the gaps that it tells of."""
+    moments = defaultdict(list)
+    for section in sections:
+        for gap in section.gpu.gaps:
+            moments[gap.code].append(section.links.to(gap))
+    return dict(moments)
 
 
 def _asset(name: str) -> str:
@@ -49,6 +72,7 @@ def _asset(name: str) -> str:
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -56,18 +80,17 @@ def _template() -> jinja2.Template:
         finalize=_shown,
     )
     environment.filters.update(
-        bounds=activity.bounds,
         busy=text.busy,
         command=lambda words: shorten(shlex.join(words), 200),
         count=lambda count: None if count is None else f"{count:,}",
         date=_date,
         duration=lambda ns: None if ns is None else format_duration(ns),
+        joules=words.joules,
         json=lambda data: Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
-        label=text.label,
-        pid=pid_text,
         size=lambda size: None if size is None else format_bytes(size),
     )
-    return environment.from_string(_asset("page.html"))
+    environment.tests.update(cell=lambda v: isinstance(v, tables.Cell), link=lambda v: isinstance(v, Link))
+    return environment.get_template("page.html")
 
 
 def _shown(value: object) -> object:

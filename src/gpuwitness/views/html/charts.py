@@ -29,7 +29,8 @@ def of(memory: UnifiedMemory, origin_ns: int) -> list[Chart]:
         times = [f"{(interval.start_ns - origin_ns) / SECOND:.3f} s" for interval in memory.course]
         columns = [(n / peak, f"{written(n)} at {at}") for n, at in zip(amounts, times, strict=True)]
         step = format_duration(memory.course[0].end_ns - memory.course[0].start_ns)
-        return Chart(title, headline, columns, f"{times[0]} to {times[-1]}; peak {written(peak)} in {step}")
+        end = f"{(memory.course[-1].end_ns - origin_ns) / SECOND:.3f} s"
+        return Chart(title, headline, columns, f"{times[0]} to {end}; peak {written(peak)} in {step}")
 
     to_host = bytes_moved(memory.migrations, "DtoH") if memory.migrations_collected else None
     to_gpu = None if to_host is None else bytes_moved(memory.migrations) - to_host

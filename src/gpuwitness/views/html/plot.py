@@ -1,122 +1,167 @@
-"""One GPU's timeline, in the form that `timeline.js` reads. Times are nanoseconds from the job's start."""
+"""One GPU's timeline: its rows, with the data that the script draws. Times are nanoseconds from the origin."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from gpuwitness.analysis.summary.bars import condense
 from gpuwitness.report import GpuReport, Period, ProcessReport, Report, labels
-from gpuwitness.report.bars import Bars, Lane, Timeline
-from gpuwitness.units import MS, SECOND, plural
-from gpuwitness.views.terminal import printable
+from gpuwitness.report.bars import Kind, Lane, Timeline
+from gpuwitness.report.figures import MOST_UNSAMPLED
+from gpuwitness.units import MS, SECOND, format_duration, plural
+from gpuwitness.views import text
+from gpuwitness.views.html import series, words
+from gpuwitness.views.html.series import Data
+from gpuwitness.views.terminal import printable, shorten
 
 _YEAR_2000_NS = 946_684_800 * SECOND
 """A file without a date counts from 1970."""
 _MOST_ROWS_OF_A_ROLE = 12
-_MOST_LANES_IN_A_ROW, _MOST_BARS_OF_THE_REST, _MOST_GAPS = 2_000, 20_000, 5_000
+_MOST_PROCESSES_IN_A_ROW, _MOST_BARS_OF_THE_REST, _MOST_GAPS, _MOST_NAMES = 2_000, 20_000, 5_000, 4_000
 """For a page, whose GPUs share them."""
+_LEAVE_THE_TRACE_WHOLE = "census_late", "source_failed"
+"""If the source that failed was the trace's, the time is among the untraced."""
+_WORK: tuple[Kind, ...] = "sampled", "estimated", "measured"
+_NAMED: dict[Kind, str] = {"kernels": "kernel", "copies": "transfer", "ranges": "range"}
+_READINGS: dict[Kind, str] = {"load": "whole GPU", "clock": "SM clock", "power": "power"}
 
 
 class Row(NamedTuple):
-    """One row of the plot."""
+    """One row of the plot. `kind` names the script's class for it."""
 
-    role: str
+    kind: str
     title: str
-    lanes: list[Lane]
+    data: Data
+    role: str = ""
+    tone: str = ""
+    is_part: bool = False
+    """Of the process above it."""
+    cell_ns: int = 0
 
 
-class Plot(NamedTuple):
-    """The rows, and the data for the script."""
+class Plot:
+    """The rows, the data for the script, and what the page has to say of both."""
 
-    rows: list[Row]
-    data: dict[str, Any]
+    def __init__(self, report: Report, gpu: GpuReport, timeline: Timeline) -> None:
+        self._gpu, self._plots = gpu, len(report.gpus)
+        self._zero_ns = zero_ns = text.origin_of(report, gpu.file)
+        self._lanes: dict[int, list[Lane]] = defaultdict(list)
+        for lane in timeline.lanes:
+            self._lanes[id(lane.process)].append(lane)
+        self._most_names = _MOST_NAMES // self._plots // max(sum(e.kind in _NAMED for e in timeline.lanes), 1)
+        self.condensed: list[str] = []
+        self.not_recorded = [
+            _READINGS.get(kind, kind)
+            for kind in ("kernels", "ranges", "clock", "power")
+            if all(lane.kind != kind for lane in timeline.lanes)
+        ]
+        self.rows = [
+            *([Row("intrusions", "intrusions", {})] if gpu.verdict else []),
+            *self._gaps(timeline.untraced),
+            self._readings("load"),
+            *self._processes(),
+            *(row for row in map(self._readings, ("clock", "power")) if row.data["series"]),
+        ]
+        whole = next((file for file in report.files if file.path == gpu.file), report)
+        unseen = [*timeline.untraced, *(gap for gap in gpu.gaps if gap.code not in _LEAVE_THE_TRACE_WHOLE)]
+        self.data = {
+            "whole": series.span(Period(whole.start_ns or 0, whole.end_ns or 0), zero_ns),
+            "zeroUnixMs": zero_ns / MS if zero_ns > _YEAR_2000_NS else None,
+            "window": gpu.window and series.span(gpu.window, zero_ns),
+            "unseen": self._spans(unseen),
+            "mostUnsampled": MOST_UNSAMPLED,
+            "rows": [{"kind": r.kind, "title": r.title, "tone": r.tone, **r.data} for r in self.rows],
+        }
 
+    def _spans(self, periods: Sequence[Period]) -> list[Data]:
+        return series.spans(periods, self._zero_ns, max(_MOST_GAPS // self._plots, 1))
 
-def of(report: Report, gpu: GpuReport, timeline: Timeline) -> Plot:
-    whole = next((file for file in report.files if file.path == gpu.file), report)
-    zero_ns, plots, rows = (whole.job or whole).start_ns or 0, len(report.gpus), _rows(gpu, timeline)
-    gaps = [{**_span(gap, zero_ns), "code": gap.code} for gap in gpu.gaps]
-    data = {
-        "whole": _span(Period(whole.start_ns or 0, whole.end_ns or 0), zero_ns),
-        "zeroUnixMs": zero_ns / MS if zero_ns > _YEAR_2000_NS else None,
-        "window": gpu.window and _span(gpu.window, zero_ns),
-        "gaps": _fewer(gaps, _MOST_GAPS // plots),
-        "untraced": _fewer([_span(period, zero_ns) for period in timeline.untraced], _MOST_GAPS // plots),
-        "lanes": [
-            {"row": number, "role": row.role, **lane}
-            for number, row in enumerate(rows)
-            for lane in _lanes(row, zero_ns, plots)
-        ],
-    }
-    return Plot(rows, data)
+    def _series(self, lanes: Sequence[Lane], *kinds: Kind) -> list[Data]:
+        return [series.of(lane, self._zero_ns) for lane in lanes if lane.kind in kinds]
+
+    def _noted(self, row: Row, lanes: Sequence[Lane], whose: str = "") -> Row:
+        if cell_ns := max((lane.cell_ns for lane in lanes), default=0):
+            self.condensed.append(f"{row.title}{whose} to {format_duration(cell_ns)}")
+        return row._replace(cell_ns=cell_ns)
+
+    def _gaps(self, untraced: list[Period]) -> Iterator[Row]:
+        """A row for each cause, so that a long gap cannot hide a short one."""
+        by_code: dict[str, list[Period]] = defaultdict(list, {"": untraced} if untraced else {})
+        for gap in self._gpu.gaps:
+            by_code[gap.code].append(gap)
+        for code, gaps in by_code.items():
+            data = {"code": code, "spans": self._spans(gaps), "hides": code not in _LEAVE_THE_TRACE_WHOLE}
+            yield (row := Row("gaps", f"gap: {code}" if code else "no trace", data))
+            if len(data["spans"]) < len(gaps):  # type: ignore[arg-type]
+                self.condensed.append(f"{row.title}, with the time between neighbours")
+
+    def _readings(self, kind: Kind) -> Row:
+        lanes = [lane for lane in self._lanes[id(None)] if lane.kind == kind]
+        return self._noted(Row(kind, _READINGS[kind], {"series": self._series(lanes, kind)}), lanes)
+
+    def _processes(self) -> Iterator[Row]:
+        """A row for each process that has bars. Where a role has too many, the least busy share one."""
+        by_role: dict[str, list[ProcessReport]] = defaultdict(list)
+        for process in self._gpu.processes:
+            if id(process) in self._lanes:
+                by_role[process.role].append(process)
+        for processes in by_role.values():
+            alone = processes if len(processes) <= _MOST_ROWS_OF_A_ROLE else processes[: _MOST_ROWS_OF_A_ROLE - 1]
+            for process in alone:
+                yield self._process_row(_title(process), [process])
+                yield from self._parts(process)
+            if rest := processes[len(alone) :]:
+                yield self._process_row(plural(len(rest), "more process"), rest)
+
+    def _process_row(self, title: str, processes: list[ProcessReport]) -> Row:
+        """Where it has too many, the last become one, without their names."""
+        most = _MOST_PROCESSES_IN_A_ROW // self._plots
+        members = [(_title(process), self._lanes[id(process)]) for process in processes[:most]]
+        if rest := [lane for process in processes[most:] for lane in self._lanes[id(process)]]:
+            kinds = ([lane for lane in rest if lane.kind == kind] for kind in ("held", *_WORK))
+            joined = [series.as_one(each, _MOST_BARS_OF_THE_REST // self._plots) for each in kinds if each]
+            members.append((title, joined))
+            self.condensed.append(f"{plural(len(processes) - most, 'process')} to one, without their names")
+        groups = [*([process] for process in processes[:most]), processes[most:]]
+        data = {"members": [self._member(*each, group) for each, group in zip(members, groups, strict=False)]}
+        role = words.role(self._gpu, processes[0])
+        drawn = [lane for _, lanes in members for lane in lanes if lane.kind not in _NAMED]
+        return self._noted(Row("process", title, data, role, role or "job"), drawn)
+
+    def _member(self, title: str, lanes: list[Lane], processes: list[ProcessReport]) -> Data:
+        visits = [visit for each in processes if each.role == "other" and (visit := each.in_window)]
+        intrudes = visits and Period(min(v.start_ns for v in visits), max(v.end_ns for v in visits))
+        return {
+            "title": title,
+            "intrudes": series.span(intrudes, self._zero_ns) if intrudes else None,
+            "held": self._series(lanes, "held"),
+            "work": self._series(lanes, "estimated", "measured"),
+            "sampled": self._series(lanes, "sampled"),
+            "isMeasured": any(lane.kind == "measured" for lane in lanes),
+            "missing": self._spans(next((lane.missing for lane in lanes if lane.kind == "measured"), ())),
+        }
+
+    def _parts(self, process: ProcessReport) -> Iterator[Row]:
+        order, tone = list(_NAMED), words.role(self._gpu, process) or "job"
+        named = (lane for lane in self._lanes[id(process)] if lane.kind in _NAMED)
+        for lane in sorted(named, key=lambda lane: (order.index(lane.kind), lane.depth)):
+            lane = series.with_fewer_names(lane, self._most_names)
+            names = words.kernel_names(lane.names) if lane.kind == "kernels" else lane.names
+            data = {
+                "series": self._series([lane], lane.kind),
+                "names": [shorten(printable(name or "(unnamed)"), 160) for name in names],
+                "noun": _NAMED[lane.kind],
+                "missing": self._spans(lane.missing),
+            }
+            title = {"copies": "copies and memsets"}.get(lane.kind, lane.kind)
+            title += f", level {lane.depth + 1}" * bool(lane.depth)
+            yield self._noted(Row("named", title, data, "", tone, True), [lane], f" of {_title(process)}")
+        if delays := process.activity and process.activity.delays:
+            spans = [
+                series.span(Period(each.start_ns, each.end_ns), self._zero_ns) | {"text": words.delay(each)}
+                for each in sorted(delays, key=lambda each: each.start_ns)
+            ]
+            yield Row("delays", "longest delays", {"spans": spans}, is_part=True)
 
 
 def _title(process: ProcessReport) -> str:
-    return printable(labels.title(process))
-
-
-def _rows(gpu: GpuReport, timeline: Timeline) -> list[Row]:
-    """A row for each process that has bars. Where a role has too many, the least busy share one."""
-    lanes: dict[int, list[Lane]] = defaultdict(list)
-    for lane in timeline.lanes:
-        lanes[id(lane.process)].append(lane)
-    roles: dict[str, list[Row]] = defaultdict(list)
-    for process in gpu.processes:
-        if id(process) in lanes:
-            roles[process.role].append(Row(process.role, _title(process), lanes[id(process)]))
-    for role, rows in roles.items():
-        if len(rest := rows[_MOST_ROWS_OF_A_ROLE - 1 :]) > 1:
-            shared = [lane for row in rest for lane in row.lanes]
-            rows[_MOST_ROWS_OF_A_ROLE - 1 :] = [Row(role, plural(len(rest), "more process"), shared)]
-    return [row for rows in roles.values() for row in rows]
-
-
-def _lanes(row: Row, zero_ns: int, plots: int) -> Iterator[dict[str, Any]]:
-    """Where a row has too many, the last become one, without their names."""
-    most = _MOST_LANES_IN_A_ROW // plots
-    for lane in row.lanes[:most]:
-        yield _labels([lane], _title(lane.process), zero_ns) | _columns(lane.bars, zero_ns)
-    for is_sampled in (False, True):
-        if rest := [lane for lane in row.lanes[most:] if lane.is_sampled == is_sampled]:
-            bars = condense([lane.bars for lane in rest], _MOST_BARS_OF_THE_REST // plots)
-            yield _labels(rest, row.title, zero_ns) | _columns(bars, zero_ns)
-
-
-def _labels(lanes: Sequence[Lane], title: str, zero_ns: int) -> dict[str, Any]:
-    visits = [visit for lane in lanes if lane.process.role == "other" and (visit := lane.process.in_window)]
-    intrudes = None
-    if visits:
-        intrudes = _span(Period(min(v.start_ns for v in visits), max(v.end_ns for v in visits)), zero_ns)
-    return {"title": title, "sampled": lanes[0].is_sampled, "intrudes": intrudes}
-
-
-def _columns(bars: Bars, zero_ns: int) -> dict[str, Any]:
-    """Differences take fewer digits than times."""
-    start, end, held_ns, stays = bars
-    return {
-        "steps": np.diff(start, prepend=zero_ns).tolist(),
-        "lengths": (end - start).tolist(),
-        "away": (end - start - held_ns).tolist(),
-        "stays": stays.tolist(),
-    }
-
-
-def _span(period: Period, zero_ns: int) -> dict[str, Any]:
-    return {"start": period.start_ns - zero_ns, "end": period.end_ns - zero_ns}
-
-
-def _fewer(spans: list[dict[str, Any]], most: int) -> list[dict[str, Any]]:
-    """Joins neighbours by a grid, along with the time between them. Nothing unseen is ever dropped."""
-    if len(spans) <= most:
-        return spans
-    first_ns, last_ns = min(span["start"] for span in spans), max(span["start"] for span in spans)
-    cells: dict[int, dict[str, Any]] = {}
-    for span in spans:
-        cell = cells.setdefault((span["start"] - first_ns) * most // (last_ns - first_ns + 1), dict(span))
-        if cell != span:
-            cell.update(start=min(cell["start"], span["start"]), end=max(cell["end"], span["end"]))
-            if "code" in cell:
-                cell["code"] = "several, joined"
-    return list(cells.values())
+    return shorten(printable(labels.title(process)), 120)

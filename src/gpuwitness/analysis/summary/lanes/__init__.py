@@ -1,0 +1,1 @@
+"""The bars of each kind of lane, which `summary.bars` puts together."""
