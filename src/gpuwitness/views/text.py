@@ -64,7 +64,7 @@ def label(row: ProcessReport) -> str:
     )
 
 
-def busy(use: ProcessReport | JobUse) -> str:
+def busy(use: ProcessReport | JobUse | Presence) -> str:
     """With its bounds where they are wide."""
     if use.busy_low_ns is None or use.busy_high_ns is None:
         return UNKNOWN
@@ -97,10 +97,17 @@ def _job(report: Report) -> Iterator[str]:
         line = shlex.join([*map(os.path.basename, job.command[:1]), *job.command[1:]])
         yield f"  {shorten(printable(line), 60)}  {_ending(job)}"
         yield from [f"  Rules from {printable(job.rules.file)}"] if job.rules.file else []
+        yield from [f"  {period}"] if (period := period_line(report)) else []
+
+
+def period_line(report: Report) -> str:
+    """Empty unless the figures leave out part of the job."""
+    if (job := report.job) and len(report.files) < 2:
         start_ns, end_ns = report.start_ns or job.start_ns, report.end_ns or job.start_ns
-        if len(report.files) < 2 and (start_ns > job.start_ns or end_ns < (job.end_ns or 0)):
+        if start_ns > job.start_ns or end_ns < (job.end_ns or 0):
             period = (f"{(t_ns - job.start_ns) / SECOND:.3f}" for t_ns in (start_ns, end_ns))
-            yield "  The figures cover {} to {} s, and the verdict the whole job.".format(*period)
+            return "The figures cover {} to {} s, and the verdict the whole job.".format(*period)
+    return ""
 
 
 def _ending(job: JobReport) -> str:
@@ -162,7 +169,7 @@ def _processes(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
         yield f"  Switching between them took {format_duration(gpu.switching_ns)}"
 
 
-def _visit(row: ProcessReport) -> Presence | None:
+def visit_of(row: ProcessReport) -> Presence | None:
     """Its time in the job's window, unless the report's period leaves some of that out."""
     visit, ran = row.in_window, row.ran
     return visit if visit and ran and ran.start_ns <= visit.start_ns and visit.end_ns <= ran.end_ns else None
@@ -170,7 +177,7 @@ def _visit(row: ProcessReport) -> Presence | None:
 
 def _process(row: ProcessReport, gpu: GpuReport, origin_ns: int) -> list[str]:
     when, ran = "", row.ran if row.stays else row.activity or (row.ran if row.role == "job" else None)
-    if (visit := _visit(row)) and visit.held_ns is not None and row.role != "job":
+    if (visit := visit_of(row)) and visit.held_ns is not None and row.role != "job":
         # Of a neighbour, what matters is the part that fell in the job's window.
         row, ran = replace(row, **Figures.of(visit)._asdict(), stays=visit.stays), visit
     if ran:
