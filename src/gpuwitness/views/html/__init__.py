@@ -17,9 +17,9 @@ from markupsafe import Markup
 from gpuwitness import __version__
 from gpuwitness.report import Report
 from gpuwitness.report.bars import Timeline
-from gpuwitness.units import SECOND, format_bytes, format_duration
+from gpuwitness.units import SECOND, format_bytes, format_duration, format_share
 from gpuwitness.views import memory, text
-from gpuwitness.views.html import charts, tables, words
+from gpuwitness.views.html import charts, tables
 from gpuwitness.views.html.links import Link
 from gpuwitness.views.html.section import Section
 from gpuwitness.views.terminal import printable, shorten
@@ -85,7 +85,7 @@ def _template() -> jinja2.Template:
         count=lambda count: None if count is None else f"{count:,}",
         date=_date,
         duration=lambda ns: None if ns is None else format_duration(ns),
-        joules=words.joules,
+        share=format_share,
         json=lambda data: Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
         size=lambda size: None if size is None else format_bytes(size),
     )

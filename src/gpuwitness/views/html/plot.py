@@ -18,6 +18,7 @@ _YEAR_2000_NS = 946_684_800 * SECOND
 _MOST_ROWS_OF_A_ROLE = 12
 _MOST_PROCESSES_IN_A_ROW, _MOST_BARS_OF_THE_REST, _MOST_GAPS, _MOST_NAMES = 2_000, 20_000, 5_000, 4_000
 """For a page, whose GPUs share them."""
+_MOST_NAMES_OF_A_LANE = 400
 _LEAVE_THE_TRACE_WHOLE = "census_late", "source_failed"
 """If the source that failed was the trace's, the time is among the untraced."""
 _WORK: tuple[Kind, ...] = "sampled", "estimated", "measured"
@@ -144,7 +145,7 @@ class Plot:
         order, tone = list(_NAMED), words.role(self._gpu, process) or "job"
         named = (lane for lane in self._lanes[id(process)] if lane.kind in _NAMED)
         for lane in sorted(named, key=lambda lane: (order.index(lane.kind), lane.depth)):
-            lane = series.with_fewer_names(lane, self._most_names)
+            lane = series.with_fewer_names(lane, min(self._most_names, _MOST_NAMES_OF_A_LANE))
             names = words.kernel_names(lane.names) if lane.kind == "kernels" else lane.names
             data = {
                 "series": self._series([lane], lane.kind),

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from gpuwitness.report import GpuReport, Report
 from gpuwitness.report.bars import Timeline
 from gpuwitness.report.labels import title
-from gpuwitness.views import clock_speeds, text
+from gpuwitness.views import clock_speeds, job_time, text
 from gpuwitness.views.html import tables
 from gpuwitness.views.html.links import Links
 from gpuwitness.views.html.plot import Plot
 
 _MOST_PROFILED, _MOST_ROWS_OF_A_PAGE = 8, 800
+_ONE_LINE = 10_000
 _PARTS = {
     "working": "at work",
     "waiting": "waiting for others",
@@ -40,6 +41,8 @@ class Section:
         self.gpu, self.plot, self.links = gpu, Plot(report, gpu, timeline), Links(number, zero_ns)
         self.has_timeline = bool(timeline.lanes) or gpu.evidence != "none"
         self.clock_lines = list(clock_speeds.lines(gpu, zero_ns))
+        of_job = [row for row in gpu.processes if row.role == "job"]
+        self.costs = [*job_time.waits(of_job, "", _ONE_LINE), *job_time.energy(gpu, _ONE_LINE)]
         self.account = list(_account(gpu))
         self.tables = list(tables.of_gpu(gpu, self.links, most))
         self.work = [

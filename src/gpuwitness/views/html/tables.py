@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from gpuwitness.report import FileReport, GpuReport, ProcessReport
 from gpuwitness.report.activity import ActivityReport, KernelReport
-from gpuwitness.report.labels import pid_text, title
-from gpuwitness.units import format_bytes, format_duration
-from gpuwitness.views import activity, text
+from gpuwitness.report.labels import pid_text
+from gpuwitness.units import format_bytes, format_duration, format_energy
+from gpuwitness.views import activity, job_time, text
 from gpuwitness.views.html import words
 from gpuwitness.views.html.links import Link, Links
 from gpuwitness.views.terminal import shorten
@@ -71,10 +71,10 @@ def of_gpu(gpu: GpuReport, links: Links, most: int) -> Iterator[Table]:
 def of_work(work: ActivityReport, links: Links, most: int) -> Iterator[Table]:
     graphs = [graph for graph in work.graphs or () if graph not in work.kernels]
     for name, heading, kernels in (("kernels", "Kernel", work.kernels), ("graphs", "Graph", graphs)):
-        total_ns, names = sum(k.duration_ns for k in kernels), words.kernel_names([k.name for k in kernels])
+        total_ns, names = sum(k.duration_ns for k in kernels), words.kernel_names([k.name for k in kernels[:most]])
         pairs = zip(kernels[:most], names, strict=False)
         rows = [
-            {heading: Cell(shorten(short, 200), tooltip=shorten(k.name or "", 1000))}
+            {heading: Cell(short, tooltip=shorten(k.name or "", 1000))}
             | _kernel(k, total_ns)
             | _preemptions(k, work, links)
             for k, short in pairs
@@ -107,16 +107,16 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
         for (name, whole), part in zip(figures.items(), inside, strict=True):
             cells[name] = Cell(part, [f"{whole or text.UNKNOWN} in all"] * (part != whole))
         notes.append("in the job's window")
-    elif gpu.window and row.role != "job" and row.stays and not row.in_window:
+    elif gpu.window and gpu.evidence == 'traced' and row.role != "job" and row.stays and not row.in_window:
         notes.append("outside the job's window")
-    has_energy, has_waits = gpu.energy_joules is not None, any(each.activity for each in gpu.processes[:20])
+    energy = None if row.energy_joules is None else format_energy(row.energy_joules)
     return {
         "Process": Cell(text.label(row), notes, role=words.role(gpu, row)),
         "Pid": pid_text(row),
         "User": row.user and shorten(row.user, 32),
         **cells,
-        "Waited": _waited(row) if has_waits else "",
-        "Energy": words.joules(row.energy_joules) if has_energy else "",
+        "Waited": _waited(row) if row.role == "job" or row.activity else "",
+        "Energy": energy if gpu.energy_is_allocated else "",
         "Peak memory": None if row.peak_memory_bytes is None else format_bytes(row.peak_memory_bytes),
         "When": links.to(ran) if ran else "",
     }
@@ -124,7 +124,7 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
 
 def _waited(row: ProcessReport) -> str | None:
     if row.waited_ns is None and row.waited_low_ns is not None and row.waited_high_ns is not None:
-        return f"{format_duration(row.waited_low_ns)} to {format_duration(row.waited_high_ns)}"
+        return " to ".join(dict.fromkeys(map(format_duration, (row.waited_low_ns, row.waited_high_ns))))
     return _duration(row.waited_ns)
 
 
@@ -149,7 +149,7 @@ def _preemptions(kernel: KernelReport, work: ActivityReport, links: Links) -> Ro
     own = [each for each in work.delays if each.kind == "preemption" and each.kernel == kernel.name]
     notes: list[str | Link] = []
     for by in (kernel.preempted_by or [])[:_MOST_PREEMPTORS]:
-        said = f"by {shorten(title(by), 120)} for {format_duration(by.held_ns)}"
+        said = f"by {job_time.who(by)} for {format_duration(by.held_ns)}"
         longest = next((e for e in own if (e.by.pid, e.by.driver_pid) == (by.pid, by.driver_pid)), None)
         notes.append(links.to(longest, said) if longest else said)
     if more := len((kernel.preempted_by or [])[_MOST_PREEMPTORS:]):
@@ -172,12 +172,14 @@ def _ranges(work: ActivityReport) -> Iterator[Row]:
 
 
 def _delays(work: ActivityReport, links: Links) -> Iterator[Row]:
-    for each, name in zip(work.delays, words.kernel_names([e.kernel for e in work.delays]), strict=True):
+    whole = list(dict.fromkeys(each.kernel for each in work.delays))
+    names = dict(zip(whole, words.kernel_names(whole), strict=True))
+    for each in work.delays:
         yield {
-            "Kernel": shorten(name, 200),
+            "Kernel": names[each.kernel],
             "Delay": each.kind,
             "Length": format_duration(each.end_ns - each.start_ns),
-            "Behind": shorten(title(each.by), 120),
+            "Behind": job_time.who(each.by),
             "When": links.to(each),
         }
 
@@ -186,6 +188,6 @@ def _idle_gaps(work: ActivityReport, links: Links) -> Iterator[Row]:
     for gap in work.idle_gaps:
         yield {
             "When": links.to(gap),
-            "Length": format_duration(gap.end_ns - gap.start_ns),
+            "Length": format_duration(gap.length_ns),
             "In the range": shorten(gap.range or "", 60),
         }

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from gpuwitness.report import GpuReport, ProcessReport
 from gpuwitness.report.activity import Delay
-from gpuwitness.report.labels import title
-from gpuwitness.views.terminal import printable, shorten
+from gpuwitness.views import job_time
+from gpuwitness.views.kernel_names import short_names
 
 
 def role(gpu: GpuReport, row: ProcessReport) -> str:
@@ -14,13 +14,9 @@ def role(gpu: GpuReport, row: ProcessReport) -> str:
 
 
 def kernel_names(names: Sequence[str | None]) -> list[str]:
-    return [(name or "(unnamed)").removeprefix("void ") for name in names]
+    return short_names(names, 80)
 
 
 def delay(delay: Delay) -> str:
     (kernel,), verb = kernel_names([delay.kernel]), "waited for" if delay.kind == "wait" else "was preempted by"
-    return printable(f"{shorten(kernel, 60)} {verb} {shorten(title(delay.by), 120)}")
-
-
-def joules(energy: float | None) -> str | None:
-    return None if energy is None else f"{energy:,.1f} J"
+    return f"{kernel} {verb} {job_time.who(delay.by)}"
