@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpuwitness.report import GpuReport, Period, ProcessReport, Report, labels
+from gpuwitness.report import FileReport, GpuReport, Period, ProcessReport, Report, labels
 from gpuwitness.report.bars import Kind, Lane, Timeline
 from gpuwitness.report.figures import MOST_UNSAMPLED
 from gpuwitness.units import MS, SECOND, format_duration, plural
@@ -55,17 +55,18 @@ class Plot:
             for kind in ("kernels", "ranges", "clock", "power")
             if all(lane.kind != kind for lane in timeline.lanes)
         ]
+        whole = _whole(report, gpu)
+        untraced = [p for p in timeline.untraced if p.start_ns < whole.end_ns and p.end_ns > whole.start_ns]
         self.rows = [
             *([Row("intrusions", "intrusions", {})] if gpu.verdict else []),
-            *self._gaps(timeline.untraced),
+            *self._gaps(untraced),
             self._readings("load"),
             *self._processes(),
             *(row for row in map(self._readings, ("clock", "power")) if row.data["series"]),
         ]
-        whole = next((file for file in report.files if file.path == gpu.file), report)
-        unseen = [*timeline.untraced, *(gap for gap in gpu.gaps if gap.code not in _LEAVE_THE_TRACE_WHOLE)]
+        unseen = [*untraced, *(gap for gap in gpu.gaps if gap.code not in _LEAVE_THE_TRACE_WHOLE)]
         self.data = {
-            "whole": series.span(Period(whole.start_ns or 0, whole.end_ns or 0), zero_ns),
+            "whole": series.span(whole, zero_ns),
             "zeroUnixMs": zero_ns / MS if zero_ns > _YEAR_2000_NS else None,
             "window": gpu.window and series.span(gpu.window, zero_ns),
             "unseen": self._spans(unseen),
@@ -90,9 +91,10 @@ class Plot:
         for gap in self._gpu.gaps:
             by_code[gap.code].append(gap)
         for code, gaps in by_code.items():
-            data = {"code": code, "spans": self._spans(gaps), "hides": code not in _LEAVE_THE_TRACE_WHOLE}
+            spans = self._spans(gaps)
+            data = {"code": code, "spans": spans, "hides": code not in _LEAVE_THE_TRACE_WHOLE}
             yield (row := Row("gaps", f"gap: {code}" if code else "no trace", data))
-            if len(data["spans"]) < len(gaps):  # type: ignore[arg-type]
+            if len(spans) < len(gaps):
                 self.condensed.append(f"{row.title}, with the time between neighbours")
 
     def _readings(self, kind: Kind) -> Row:
@@ -162,6 +164,18 @@ class Plot:
                 for each in sorted(delays, key=lambda each: each.start_ns)
             ]
             yield Row("delays", "longest delays", {"spans": spans}, is_part=True)
+
+
+def _whole(report: Report, gpu: GpuReport) -> Period:
+    """Without the time in which the observer started and ended, unless something of the job's is in it."""
+    part: Report | FileReport = next((file for file in report.files if file.path == gpu.file), report)
+    start_ns, end_ns = part.start_ns or 0, part.end_ns or 0
+    if job := part.job:
+        periods = [Period(job.start_ns, job.end_ns or end_ns), *gpu.gaps, *filter(None, [gpu.window])]
+        first_ns, last_ns = min(p.start_ns for p in periods), max(p.end_ns for p in periods)
+        if first_ns < end_ns and last_ns > start_ns:
+            return Period(max(start_ns, first_ns), min(end_ns, last_ns))
+    return Period(start_ns, end_ns)
 
 
 def _title(process: ProcessReport) -> str:

@@ -44,7 +44,7 @@ class Section:
         of_job = [row for row in gpu.processes if row.role == "job"]
         self.costs = [*job_time.waits(of_job, "", _ONE_LINE), *job_time.energy(gpu, _ONE_LINE)]
         self.account = list(_account(gpu))
-        self.tables = list(tables.of_gpu(gpu, self.links, most))
+        self.processes, self.gaps = tables.of_processes(gpu, self.links), tables.of_gaps(gpu, self.links, most)
         self.work = [
             (title(row), list(tables.of_work(row.activity, self.links, most)))
             for row in profiled[:_MOST_PROFILED]
@@ -54,7 +54,8 @@ class Section:
 
 
 def _account(gpu: GpuReport) -> Iterator[Part]:
+    """A part of 0 is left out: it may be among the unknown."""
     if (time := gpu.job and gpu.job.time) and time.total_ns:
         for name, words in _PARTS.items():
-            if (ns := getattr(time, f"{name}_ns")) or name != "unknown":
+            if ns := getattr(time, f"{name}_ns"):
                 yield Part(name, words, ns, ns / time.total_ns)

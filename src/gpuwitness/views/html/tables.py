@@ -58,14 +58,17 @@ def of_files(files: list[FileReport]) -> Table:
     return Table("files", "Files", rows)
 
 
-def of_gpu(gpu: GpuReport, links: Links, most: int) -> Iterator[Table]:
+def of_processes(gpu: GpuReport, links: Links) -> Table:
     rows = [_process(gpu, row, links) for row in gpu.processes[:_MOST_PROCESSES]]
-    yield Table("processes", "Processes", rows, len(gpu.processes) - len(rows), shown=20)
+    return Table("processes", "Processes", rows, len(gpu.processes) - len(rows), shown=20)
+
+
+def of_gaps(gpu: GpuReport, links: Links, most: int) -> Table:
     gaps: list[Row] = [
         {"Cause": gap.code, "Length": format_duration(gap.end_ns - gap.start_ns), "When": links.to(gap)}
         for gap in gpu.gaps[:most]
     ]
-    yield Table("gaps", "Gaps in the evidence", gaps, len(gpu.gaps) - len(gaps))
+    return Table("gaps", "Gaps in the evidence", gaps, len(gpu.gaps) - len(gaps))
 
 
 def of_work(work: ActivityReport, links: Links, most: int) -> Iterator[Table]:
@@ -130,9 +133,10 @@ def _waited(row: ProcessReport) -> str | None:
 
 def _kernel(kernel: KernelReport, total_ns: int) -> Row:
     median, clean = _duration(kernel.median_ns), _duration(kernel.clean_median_ns)
+    share = kernel.duration_ns / max(total_ns, 1)
     differs = clean not in (None, median) and not kernel.preempted_were_longer
     return {
-        "Share": f"{kernel.duration_ns / max(total_ns, 1):.1%}",
+        "Share": "<0.1%" if 0 < share < 0.001 else f"{share:.1%}",
         "Launches": _count(kernel.count),
         "Median": Cell(median, [f"{clean} if not preempted"] * differs),
         "Mean": format_duration(kernel.duration_ns / kernel.count) if kernel.count else None,

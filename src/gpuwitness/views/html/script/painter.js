@@ -78,8 +78,10 @@ class Painter {
     pen.restore();
   }
 
-  hatchSpans(spans) {
+  /** A veil pales what is drawn there already, so that the hatching shows on it. */
+  hatchSpans(spans, { veils = false } = {}) {
     const extents = spans.filter((span) => shared(span, this.view) > 0).map((span) => this.extent(span));
+    for (const [left, width] of veils ? extents : []) this.use("page", 0.4).fillRect(left, 0, width, this.height);
     this.hatch(extents.map(([left, width]) => [left, 0, width, this.height]));
   }
 

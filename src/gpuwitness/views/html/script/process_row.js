@@ -43,14 +43,14 @@ class ProcessRow {
     for (const { intrudes: visit } of this.members) {
       if (visit) intrudes.fill(1, Math.max(0, Math.floor(painter.x(visit.start))), Math.max(0, Math.floor(painter.x(visit.end)) + 1));
     }
-    painter.hatchSpans(this.unknown);
     held.forEach((share, x) => {
       const tone = this.tone === "other" && !intrudes[x] ? "dim" : this.tone;
-      const isAlone = share > 0 && !(held[x - 1] > 0) && !(held[x + 1] > 0);
+      const isAlone = share > 0 && [-3, -2, -1, 1, 2, 3].every((by) => !(held[x + by] > 0));
       painter.column(x, isAlone ? 1 : share, tone, isAlone ? 0.7 : PALE);
       painter.column(x, sure[x], tone);
     });
     painter.hatchShares(sure, sure.map((share, x) => share + unknown[x]));
+    painter.hatchSpans(this.unknown, { veils: true });
   }
 
   busy(work, span) {
@@ -64,9 +64,10 @@ class ProcessRow {
 
   figure(view) {
     if (!this.held.length) return this.busy(this.work, view);
-    const stays = total(this.held, (series) => series.count(view));
+    const held = sum(this.held, "amount", view);
+    const stays = Math.max(total(this.held, (series) => series.count(view)), Math.sign(held));
     const bound = this.unseen.some((span) => shared(span, view) > 0) ? "at least " : this.held.some((series) => series.cell) ? "about " : "";
-    return `${this.busy(this.work, view)},\nheld ${bound}${duration(sum(this.held, "amount", view))} in ${plural(stays, "stay")}`;
+    return `${this.busy(this.work, view)},\nheld ${bound}${duration(held)} in ${plural(stays, "stay")}`;
   }
 
   describe(bar) {

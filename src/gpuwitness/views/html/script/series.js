@@ -91,9 +91,7 @@ class Series {
   /** Of all the bars that touch the span. */
   count(span) {
     const [first, stop] = this.within(span);
-    if (first >= stop) return 0;
-    const goesOn = this.values.count(first) === 0;
-    return (this.cell ? Math.ceil(this.sum("count", span)) : this.before("count", stop) - this.before("count", first)) + goesOn;
+    return this.cell ? Math.ceil(this.sum("count", span)) : this.before("count", stop) - this.before("count", first);
   }
 }
 

@@ -5,7 +5,8 @@ const ROWS = {
   load: LoadRow, clock: ClockRow, power: PowerRow,
 };
 const KEYS = {
-  p: "previous", n: "next", g: "gap", 0: "all", "+": "in", "=": "in", "-": "out", ArrowLeft: "left", ArrowRight: "right",
+  p: "previous", n: "next", g: "gap", w: "window", 0: "all",
+  "+": "in", "=": "in", "-": "out", ArrowLeft: "left", ArrowRight: "right",
 };
 
 class Timeline {
@@ -19,8 +20,7 @@ class Timeline {
       this.rows.push(new ROWS[data.kind](data, plot, this.rows.findLast((row) => row.kind === "process")));
     }
     this.rows.find((row) => row.kind === "intrusions")?.gather(this.rows);
-    const last = this.rows.flatMap((row) => row.held ?? []).reduce((end, s) => Math.max(end, s.reach.at(-1)), plot.whole.end);
-    this.view = new View({ start: plot.whole.start, end: last }, () => this.changed());
+    this.view = new View(plot.whole, () => this.changed());
     root.querySelector(".needs-script").remove();
     for (const part of root.querySelectorAll("[hidden]")) part.hidden = false;
     this.listenToControls();
@@ -42,6 +42,7 @@ class Timeline {
       in: () => view.zoom(0.5),
       out: () => view.zoom(2),
       all: () => view.show(view.whole.start, Infinity),
+      window: () => this.window && view.show(this.window.start, this.window.end - this.window.start),
       left: () => view.show(view.start - view.length / 4, view.length),
       right: () => view.show(view.start + view.length / 4, view.length),
     };
@@ -122,7 +123,7 @@ class Timeline {
   restore(range, mark) {
     const { view } = this;
     const isSame = (bar) => bar.start === mark.start && bar.end === mark.end;
-    const row = mark && this.rows.find((each) => each.spans?.some(isSame));
+    const row = mark && this.rows.findLast((each) => each.spans?.some(isSame));
     view.marked = row ? { row, ...row.spans.find(isSame) } : mark;
     this.tell(view.marked);
     if (mark && !range) view.mark(view.marked);
