@@ -33,9 +33,9 @@ def marks(*ranges, pid=JOB):
     return RangeMarks.pack(pid, ends + [RangeMark(ns(t), n, name) for n, (name, t, _) in enumerate(ranges)])
 
 
-def with_work(recording, work, *records, every_ms=200):
+def with_work(recording, work, *records, every_ms=200, speeds=None):
     """`work` has the activities of each pid. They come as they start, or else all at the end."""
-    stream = synthetic.frames(recording)
+    stream = synthetic.frames(recording, speeds=speeds)
     gpu = next(record.uuid for frame in stream for record in frame.records if isinstance(record, Gpu))
     first_ns, last_ns, profiler = stream[0].t_ns, stream[-1].t_ns, Framer("profiler")
     edges = [

@@ -34,8 +34,9 @@ def test_the_lanes_of_a_history_add_up_to_its_rows(history, start):
     report = report_of([history], start=start and parse_moment(start), lanes=lanes)
     assert len(report.gpus) == 2
     for gpu, timeline in zip(report.gpus, lanes.timelines, strict=True):
+        held = [lane for lane in timeline.lanes if lane.kind == "held"]
         for row in gpu.processes:
-            drawn_ns = sum(lane.bars.held_ns.sum() for lane in timeline.lanes if lane.process is row)
+            drawn_ns = sum(lane.bars.held_ns.sum() for lane in held if lane.process is row)
             assert drawn_ns == (row.held_ns or 0)
         assert timeline.lanes
 
