@@ -1,9 +1,19 @@
 """The Chromium on the PATH, driven by Playwright, with no network."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
+import pytest
+
 EXECUTABLE = shutil.which("chromium")
+DRAWN = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+def require(executable, name):
+    if not executable:
+        stop = pytest.fail if os.environ.get("GPUWITNESS_REQUIRE_TOOLS") else pytest.skip
+        stop(f"there is no {name} on the PATH; .ci/{name} installs it")
 
 
 @contextmanager
@@ -40,4 +50,4 @@ def open_page(browser, path, **options):
 
 
 def drawn(page):
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    page.evaluate(DRAWN)

@@ -17,7 +17,7 @@ from gpuwitness.evidence.machine import Gauges
 from gpuwitness.evidence.stream import AnyRecord, Frame
 from gpuwitness.intervals import Interval
 from gpuwitness.report import GpuReport, Period, ProcessReport, Report
-from gpuwitness.report.bars import Lane, Named, Timeline
+from gpuwitness.report.bars import Lane, Timeline
 from gpuwitness.report.snapshot import identity
 
 MOST_BARS = 160_000
@@ -77,7 +77,7 @@ class Lanes:
 
     def _lanes(self, gpu: str, rows: Rows, period: Interval) -> Iterator[Lane]:
         offset_ns = self._analysis.wall_clock.unix_ns(0)
-        grids = {key: grid for key, grid in self._grids.by_key.items() if key.gpu in (gpu, None)}
+        grids = {key: grid for k, grid in self._grids.by_key.items() if (key := self._profiled.on(gpu, k))}
         # Work cannot run without the engine. If it seems to have, the trace knows the process by another pid.
         traced = {key.owner for key in grids if key.holder and _is_own(key, rows)}
         for key, grid in grids.items():
@@ -85,10 +85,11 @@ class Lanes:
             if ((row := _row(key, rows)) or not key.owner) and not is_switched_out:
                 start, end, *sums = bars = grid.bars()
                 bars = bars._make([start + offset_ns, end + offset_ns, *sums])
-                names = list(self._profiled.names[key.owner]) if isinstance(bars, Named) else []
-                missing = self._profiled.missing(row.pid, period) if row and key.kind in _PROFILED else []
-                periods = list(map(self._in_unix_time, missing))
-                yield Lane(key.kind, row, bars, grid.cell_ns, names, key.depth, periods)
+                lane = Lane(key.kind, row, bars, grid.cell_ns, depth=key.depth)
+                if key.owner and key.kind in _PROFILED:
+                    missing = list(map(self._in_unix_time, self._profiled.missing(key.owner, period)))
+                    lane = lane._replace(names=self._profiled.names(key.owner), missing=missing)
+                yield lane
 
     def _one_kind_of_work(self, gpu: str, lanes: list[Lane]) -> list[Lane]:
         """As in the report, the estimate gives way to kernels, unless some of those are missing."""

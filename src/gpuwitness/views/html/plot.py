@@ -140,6 +140,7 @@ class Plot:
             "work": self._series(lanes, "estimated", "measured"),
             "sampled": self._series(lanes, "sampled"),
             "isMeasured": any(lane.kind == "measured" for lane in lanes),
+            "wasPreempted": any(k.preemptions for p in processes if p.activity for k in p.activity.kernels),
             "missing": self._spans(next((lane.missing for lane in lanes if lane.kind == "measured"), ())),
         }
 

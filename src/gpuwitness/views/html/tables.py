@@ -55,7 +55,7 @@ def of_files(files: list[FileReport]) -> Table:
         }
         for file in files
     ]
-    return Table("files", "Files", rows)
+    return Table("files", "Files", rows if len(rows) > 1 else [])
 
 
 def of_processes(gpu: GpuReport, links: Links) -> Table:
@@ -103,12 +103,13 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
     """Of a neighbour, what matters is the part that fell in the job's window."""
     figures = {"Busy": text.busy(row), "Held": _duration(row.held_ns), "Stays": _count(row.stays)}
     cells: Row = dict(figures)
-    ran = row.ran if row.stays else row.activity
+    ran, has_more = row.ran if row.stays else row.activity, False
     notes = [f"excused by {row.excused_by}"] if row.excused_by else []
     if (visit := text.visit_of(row)) and visit.held_ns is not None and row.role != "job":
         inside, ran = [text.busy(visit), _duration(visit.held_ns), _count(visit.stays)], visit
+        has_more = row.held_ns != visit.held_ns or (row.busy_ns or 0) > (visit.busy_ns or 0)
         for (name, whole), part in zip(figures.items(), inside, strict=True):
-            cells[name] = Cell(part, [f"{whole or text.UNKNOWN} in all"] * (part != whole))
+            cells[name] = Cell(part, [f"{whole or text.UNKNOWN} in all"] * (has_more and part != whole))
         notes.append("in the job's window")
     elif gpu.window and gpu.evidence == 'traced' and row.role != "job" and row.stays and not row.in_window:
         notes.append("outside the job's window")
@@ -119,7 +120,7 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
         "User": row.user and shorten(row.user, 32),
         **cells,
         "Waited": _waited(row) if row.role == "job" or row.activity else "",
-        "Energy": energy if gpu.energy_is_allocated else "",
+        "Energy": Cell(energy, ["in all"] * has_more) if gpu.energy_is_allocated else "",
         "Peak memory": None if row.peak_memory_bytes is None else format_bytes(row.peak_memory_bytes),
         "When": links.to(ran) if ran else "",
     }

@@ -67,7 +67,7 @@ class Grid:
 
 
 class Key(NamedTuple):
-    """Which lane. Ranges belong to no GPU, and a GPU's readings to no owner."""
+    """Which lane. Ranges have no GPU and only a pid for an owner, and a GPU's readings have no owner."""
 
     kind: Kind
     gpu: str | None

@@ -27,8 +27,8 @@ class _Open(NamedTuple):
 class RangeBars:
     """A range goes into the first free lane below the open ranges of its thread."""
 
-    def __init__(self, grids: Grids, period: Interval, owner: Owner, names: Names) -> None:
-        self._grids, self._period, self._owner, self._names = grids, period, owner, names
+    def __init__(self, grids: Grids, period: Interval, pid: int | None, names: Names) -> None:
+        self._grids, self._period, self._pid, self._names = grids, period, pid, names
         self._marks: list[Ints] = [np.empty((5, 0), np.int64)]
         """Rows of times, whether it is a start, ids, names and threads."""
         self._open: dict[int, _Open] = {}
@@ -76,4 +76,4 @@ class RangeBars:
             if start_ns < end_ns:
                 by_depth[each.depth].append((start_ns, end_ns, end_ns - start_ns, 1, each.name))
         for depth, rows in by_depth.items():
-            self._grids.add(Key("ranges", None, self._owner, depth=depth), Named(*np.array(rows).T))
+            self._grids.add(Key("ranges", None, Owner(self._pid), depth=depth), Named(*np.array(rows).T))

@@ -35,7 +35,11 @@ class NamedRow {
     const { held, unseen } = this.process;
     if (!sum(held, "amount", kernel) || unseen.some((span) => shared(span, kernel) > 0)) return;
     for (let x = Math.max(0, Math.ceil(left)); x < Math.min(left + width - 1, painter.width); x++) {
-      if (!sum(held, "amount", painter.span(x))) painter.column(x, 1, "wait");
+      const span = painter.span(x);
+      const share = sum(held, "amount", span) / (span.end - span.start);
+      if (share > 0.99) continue;
+      painter.column(x, 1, "wait");
+      painter.column(x, share, this.tone);
     }
   }
 

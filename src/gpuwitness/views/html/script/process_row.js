@@ -45,7 +45,7 @@ class ProcessRow {
     }
     held.forEach((share, x) => {
       const tone = this.tone === "other" && !intrudes[x] ? "dim" : this.tone;
-      const isAlone = share > 0 && [-3, -2, -1, 1, 2, 3].every((by) => !(held[x + by] > 0));
+      const isAlone = share > 0 && [-4, -3, 3, 4].every((by) => !(held[x + by] > 0));
       painter.column(x, isAlone ? 1 : share, tone, isAlone ? 0.7 : PALE);
       painter.column(x, sure[x], tone);
     });
@@ -53,12 +53,18 @@ class ProcessRow {
     painter.hatchSpans(this.unknown, { veils: true });
   }
 
+  /** A kernel's time includes the cost of being preempted, and without a trace the preemption itself. */
+  includesSwitching(span) {
+    const isUnseen = this.unseen.some((each) => shared(each, span) > 0);
+    return this.members.some((member) => member.isMeasured && (member.wasPreempted || isUnseen));
+  }
+
   busy(work, span) {
     const [busy, low, high, unknown] = ["amount", "low", "high", "unknown"].map((name) => sum(work, name, span));
     const share = percent(busy / (span.end - span.start));
     if (this.unknownTime.sum("amount", span) > 0) return busy ? `busy about ${duration(busy)} where seen` : "busy unknown";
     if (unknown > this.mostUnsampled * high) return `busy unknown, ${duration(low)} to ${duration(high)}`;
-    if (high - low <= 0.1 * busy) return `busy ${duration(busy)}, ${share}`;
+    if (high - low <= 0.1 * busy) return `busy ${this.includesSwitching(span) ? "up to " : ""}${duration(busy)}, ${share}`;
     return `busy ${duration(busy)} (${duration(low)} to ${duration(high)})`;
   }
 

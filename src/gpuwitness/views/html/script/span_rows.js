@@ -39,7 +39,7 @@ class DelayRow extends SpanRow {
   }
 
   figure(view) {
-    return `${whole(this.bars(view).length)} of the ${whole(this.spans.length)} longest`;
+    return plural(this.bars(view).length, "delay");
   }
 
   describe(delay) {
