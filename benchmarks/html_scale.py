@@ -14,7 +14,14 @@ import numpy as np
 from benchmarks._long_captures import crowded, switching
 from benchmarks.report_scale import RECORDING, cost
 from fakes import replay
-from gpuwitness.evidence.activity import Activities, Activity, ActivityCoverage, Operation, RangeMark, RangeMarks
+from gpuwitness.evidence.activity import (
+    Activities,
+    Activity,
+    ActivityCoverage,
+    Operation,
+    RangeMark,
+    RangeMarks,
+)
 from gpuwitness.evidence.machine import Gpu
 from gpuwitness.evidence.stream import Framer
 from gpuwitness.storage.capture.reader import CaptureReader
@@ -22,7 +29,7 @@ from gpuwitness.storage.capture.writer import CaptureWriter
 from gpuwitness.units import SECOND
 from tests.support import browser, firefox
 
-DRAWN_MS = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+DRAWN_MS = f"{browser.DRAWN}.then(() => performance.now())"
 
 
 def profiled(path, times):
@@ -52,9 +59,13 @@ def profiled(path, times):
 def _work(gpu, pid, starts, first, random):
     lengths = random.integers(2_000, 200_000, len(starts)).tolist()
     pairs = zip(starts, lengths, strict=True)
-    yield Activities.pack(gpu, pid, (Activity(Operation.KERNEL, t, ns, f"kernel {ns % 50}") for t, ns in pairs))
+    yield Activities.pack(
+        gpu, pid, (Activity(Operation.KERNEL, t, ns, f"kernel {ns % 50}") for t, ns in pairs)
+    )
     ranges = [(first + n, starts[n], starts[n:][:100][-1]) for n in range(0, len(starts), 100)]
-    yield RangeMarks.pack(pid, [m for n, a, b in ranges for m in (RangeMark(a, n, "step"), RangeMark(b, n, None))])
+    yield RangeMarks.pack(
+        pid, [m for n, a, b in ranges for m in (RangeMark(a, n, "step"), RangeMark(b, n, None))]
+    )
 
 
 def in_chromium(path):

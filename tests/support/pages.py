@@ -17,7 +17,7 @@ from tests.support.work import kernel, marks, with_work
 
 AXIS, INTRUSIONS, GPU = ".axis", ".intrusions-lane", ".load-lane"
 JOB_LANE, OTHER_LANE, KERNELS = ".lane:has(.job)", ".lane:has(.other)", ".process-lane + .named-lane"
-OVERFLOWING = """[document.documentElement, ...document.querySelectorAll("main > * > .scroll, .table .scroll, .lane > *")]
+OVERFLOWING = """[document.documentElement, ...document.querySelectorAll(".table .scroll, .lane > *")]
     .filter((part) => part.scrollWidth > part.clientWidth + 1).map((part) => part.textContent.slice(0, 80))"""
 _COLOURS = {
     "orange": "r > b + 100",

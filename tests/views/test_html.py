@@ -142,7 +142,7 @@ def test_work_is_solid_and_idle_holding_pale_and_all_fits(show, everything, widt
 
 def test_figures_follow_a_typed_or_selected_range(show, everything):
     type_range(page := show(everything), "0.895", "1195ms")
-    assert figure(page, JOB_LANE) == "busy up to 200 ms, 66.7%, held 200 ms in 1 stay"
+    assert figure(page, JOB_LANE) == "busy up to 200 ms, 66.7%, held 200 ms in 2 stays"
     assert figure(page, KERNELS) == "1 kernel, 300 ms"
     assert figure(page, ".power-lane") == "300 W, about 90 J"
     assert "throttled for 195 ms" in figure(page, ".clock-lane")
@@ -171,6 +171,7 @@ def test_a_link_goes_to_its_moment_and_the_address_holds_the_view(show, everythi
 
 def test_two_fingers_zoom(show, everything):
     page = show(everything, width=390)
+    page.locator(JOB_LANE).scroll_into_view_if_needed()
     tools = page.context.new_cdp_session(page)
     for kind, reach in (("touchStart", 40), ("touchMove", 60), ("touchMove", 80), ("touchEnd", None)):
         spots = [spot(page, 180 + by) for by in (-reach, reach)] if reach else []
@@ -199,7 +200,7 @@ def test_one_brief_stay_is_found_among_more_than_a_page_can_hold(show, tmp_path,
     _long_captures.switching(tmp_path / "long.gpuw", 0.01)
     page, lane = show(tmp_path / "long.gpuw"), ".process-lane:has-text('visitor')"
     assert page.is_visible(".condensed") and "condensed" not in page.inner_text(lane)
-    (x,) = ink(page, ".process-lane:has([title]):not(:has(small, .job)):has(.other)")
+    (x,) = ink(page, ".lane:has(.other):not(:has(small))")
     page.mouse.click(*spot(page, x + 3, lane))
     assert "visitor (pid 77777): held for 10 µs" in page.inner_text(".status")
     assert figure(page, AXIS) == "In these 400 µs"

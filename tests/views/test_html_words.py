@@ -93,7 +93,9 @@ def test_a_memory_chart_reaches_to_the_end_of_its_last_column(tmp_path):
 def test_a_crowd_is_joined_but_none_of_it_is_dropped(tmp_path, monkeypatch):
     def parts(page):
         rows = data_of(page)["rows"]
-        return [m for row in rows for m in row.get("members", ())], [s for r in rows for s in r.get("spans", ())]
+        return [m for row in rows for m in row.get("members", ())], [
+            s for r in rows for s in r.get("spans", ())
+        ]
 
     def totals(members):
         held = [series for member in members for series in member["held"]]

@@ -131,7 +131,9 @@ def test_ranges_nest_by_thread_and_one_without_an_end_lasts():
     elsewhere = RangeMarks.pack(JOB, [RangeMark(work.ns(350), 9, "worker", thread=2)])
     nested = work.marks(("step", 300, 900), ("a", 300, 400), ("b", 400, 500), ("empty", 600, 600))
     recording = synthetic.recording(synthetic.ALONE, [synthetic.JOB_LISTED])
-    report, timeline = timeline_of(work.with_work(recording, {JOB: [work.kernel(310, 320)]}, nested, elsewhere))
+    report, timeline = timeline_of(
+        work.with_work(recording, {JOB: [work.kernel(310, 320)]}, nested, elsewhere)
+    )
     lanes = {lane.depth: lane for lane in of_kind(timeline, "ranges")}
     names = {depth: [lane.names[n] for n in lane.bars.name] for depth, lane in lanes.items()}
     assert names == {0: ["step"], 1: ["a", "b"], 2: ["worker"]}

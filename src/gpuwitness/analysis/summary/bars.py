@@ -114,7 +114,9 @@ def _profiled_row(owner: Owner, rows: Rows) -> ProcessReport | None:
 
 
 def _is_own(key: Key, rows: Rows) -> bool:
-    return key.holder == RESIDENT or (key.holder is not None and rows.by_owner.get(key.holder) is _row(key, rows))
+    return key.holder == RESIDENT or (
+        key.holder is not None and rows.by_owner.get(key.holder) is _row(key, rows)
+    )
 
 
 Part = tuple[Report, list[Timeline]]

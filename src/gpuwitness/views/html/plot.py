@@ -108,7 +108,9 @@ class Plot:
             if id(process) in self._lanes:
                 by_role[process.role].append(process)
         for processes in by_role.values():
-            alone = processes if len(processes) <= _MOST_ROWS_OF_A_ROLE else processes[: _MOST_ROWS_OF_A_ROLE - 1]
+            alone = (
+                processes if len(processes) <= _MOST_ROWS_OF_A_ROLE else processes[: _MOST_ROWS_OF_A_ROLE - 1]
+            )
             for process in alone:
                 yield self._process_row(_title(process), [process])
                 yield from self._parts(process)

@@ -36,7 +36,9 @@ class Section:
 
     def __init__(self, report: Report, number: int, gpu: GpuReport, timeline: Timeline) -> None:
         zero_ns, profiled = text.origin_of(report, gpu.file), [row for row in gpu.processes if row.activity]
-        on_the_page = sum(min(sum(bool(r.activity) for r in g.processes), _MOST_PROFILED) for g in report.gpus)
+        on_the_page = sum(
+            min(sum(bool(r.activity) for r in g.processes), _MOST_PROFILED) for g in report.gpus
+        )
         most = max(10, min(100, _MOST_ROWS_OF_A_PAGE // max(on_the_page, len(report.gpus))))
         self.gpu, self.plot, self.links = gpu, Plot(report, gpu, timeline), Links(number, zero_ns)
         self.has_timeline = bool(timeline.lanes) or gpu.evidence != "none"
@@ -44,7 +46,10 @@ class Section:
         of_job = [row for row in gpu.processes if row.role == "job"]
         self.costs = [*job_time.waits(of_job, "", _ONE_LINE), *job_time.energy(gpu, _ONE_LINE)]
         self.account = list(_account(gpu))
-        self.processes, self.gaps = tables.of_processes(gpu, self.links), tables.of_gaps(gpu, self.links, most)
+        self.processes, self.gaps = (
+            tables.of_processes(gpu, self.links),
+            tables.of_gaps(gpu, self.links, most),
+        )
         self.work = [
             (title(row), list(tables.of_work(row.activity, self.links, most)))
             for row in profiled[:_MOST_PROFILED]

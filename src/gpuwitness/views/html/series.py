@@ -53,7 +53,9 @@ def spans(periods: Sequence[Period], zero_ns: int, most: int) -> list[Data]:
     starts = [period.start_ns for period in periods]
     first_ns, last_ns = min(starts, default=0), max(starts, default=0)
     for n, period in enumerate(sorted(periods, key=lambda period: period.start_ns)):
-        number = n if len(periods) <= most else (period.start_ns - first_ns) * most // (last_ns - first_ns + 1)
+        number = (
+            n if len(periods) <= most else (period.start_ns - first_ns) * most // (last_ns - first_ns + 1)
+        )
         cell = cells.setdefault(number, span(period, zero_ns) | {"count": 0})
         cell.update(end=max(cell["end"], period.end_ns - zero_ns), count=cell["count"] + 1)
     return list(cells.values())

@@ -74,7 +74,10 @@ def of_gaps(gpu: GpuReport, links: Links, most: int) -> Table:
 def of_work(work: ActivityReport, links: Links, most: int) -> Iterator[Table]:
     graphs = [graph for graph in work.graphs or () if graph not in work.kernels]
     for name, heading, kernels in (("kernels", "Kernel", work.kernels), ("graphs", "Graph", graphs)):
-        total_ns, names = sum(k.duration_ns for k in kernels), words.kernel_names([k.name for k in kernels[:most]])
+        total_ns, names = (
+            sum(k.duration_ns for k in kernels),
+            words.kernel_names([k.name for k in kernels[:most]]),
+        )
         pairs = zip(kernels[:most], names, strict=False)
         rows = [
             {heading: Cell(short, tooltip=shorten(k.name or "", 1000))}
@@ -111,7 +114,7 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
         for (name, whole), part in zip(figures.items(), inside, strict=True):
             cells[name] = Cell(part, [f"{whole or text.UNKNOWN} in all"] * (has_more and part != whole))
         notes.append("in the job's window")
-    elif gpu.window and gpu.evidence == 'traced' and row.role != "job" and row.stays and not row.in_window:
+    elif gpu.window and gpu.evidence == "traced" and row.role != "job" and row.stays and not row.in_window:
         notes.append("outside the job's window")
     energy = None if row.energy_joules is None else format_energy(row.energy_joules)
     return {

@@ -18,5 +18,8 @@ def kernel_names(names: Sequence[str | None]) -> list[str]:
 
 
 def delay(delay: Delay) -> str:
-    (kernel,), verb = kernel_names([delay.kernel]), "waited for" if delay.kind == "wait" else "was preempted by"
+    (kernel,), verb = (
+        kernel_names([delay.kernel]),
+        "waited for" if delay.kind == "wait" else "was preempted by",
+    )
     return f"{kernel} {verb} {job_time.who(delay.by)}"

@@ -29,7 +29,12 @@ class PowerBars:
         self._last[reading.gpu] = reading
         start_ns, watts = max(before.t_ns, reading.t_ns - _READING_REACH_NS), reading.power_watts
         first, last = before.energy_millijoules, reading.energy_millijoules
-        if first is not None and last is not None and last >= first and reading.t_ns - before.t_ns >= _SHORTEST_NS:
+        if (
+            first is not None
+            and last is not None
+            and last >= first
+            and reading.t_ns - before.t_ns >= _SHORTEST_NS
+        ):
             start_ns, watts = before.t_ns, (last - first) * MS / (reading.t_ns - before.t_ns)
         start_ns, end_ns = max(start_ns, self._period.start_ns), min(reading.t_ns, self._period.end_ns)
         if watts is not None and start_ns < end_ns and math.isfinite(integral := watts * (end_ns - start_ns)):
