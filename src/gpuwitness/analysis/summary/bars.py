@@ -83,8 +83,8 @@ class Lanes:
         for key, grid in grids.items():
             is_switched_out = key.holder and key.owner in traced and not _is_own(key, rows)
             if ((row := _row(key, rows)) or not key.owner) and not is_switched_out:
-                start, end, *sums = bars = grid.bars()
-                bars = bars._make([start + offset_ns, end + offset_ns, *sums])
+                bars = grid.bars()
+                bars = bars._replace(start=bars.start + offset_ns, end=bars.end + offset_ns)
                 lane = Lane(key.kind, row, bars, grid.cell_ns, depth=key.depth)
                 if key.owner and key.kind in _PROFILED:
                     missing = list(map(self._in_unix_time, self._profiled.missing(key.owner, period)))

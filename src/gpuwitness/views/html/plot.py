@@ -1,4 +1,4 @@
-"""One GPU's timeline: its rows, with the data that the script draws. Times are nanoseconds from the origin."""
+"""One GPU's timeline: its rows, and the data for the script. Times are nanoseconds from the origin."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -62,7 +62,7 @@ class Plot:
             *self._gaps(untraced),
             self._readings("load"),
             *self._processes(),
-            *(row for row in map(self._readings, ("clock", "power")) if row.data["series"]),
+            *(row for row in (self._readings("clock"), self._readings("power")) if row.data["series"]),
         ]
         unseen = [*untraced, *(gap for gap in gpu.gaps if gap.code not in _LEAVE_THE_TRACE_WHOLE)]
         self.data = {

@@ -32,7 +32,8 @@ def of(lane: Lane, zero_ns: int) -> Data:
 
 def with_fewer_names(lane: Lane, most: int) -> Lane:
     """Keeps those of the most time, and only those that its bars have."""
-    assert isinstance(bars := lane.bars, Named)
+    bars = lane.bars
+    assert isinstance(bars, Named)
     is_named = bars.name != SEVERAL_NAMES
     times = np.bincount(bars.name[is_named], bars.covered_ns[is_named] + 1)
     kept = (-times).argsort(kind="stable")[: min(most, np.count_nonzero(times))]

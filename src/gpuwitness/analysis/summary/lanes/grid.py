@@ -52,7 +52,7 @@ class Grid:
     def _join(self) -> None:
         columns = [np.concatenate(column) for column in zip(*self._parts, strict=True)]
         order = columns[0].argsort(kind="stable")
-        bars = self._parts[0]._make(column[order] for column in columns)
+        bars = type(self._parts[0])(*(column[order] for column in columns))
         start, end, *sums = bars
         is_apart = np.diff(start >> self._shift) != 0
         if isinstance(bars, Bars):  # a stay that goes on through several steps becomes one again
@@ -62,7 +62,7 @@ class Grid:
         if isinstance(bars, Named):
             least, most = np.minimum.reduceat(bars.name, first), np.maximum.reduceat(bars.name, first)
             sums[-1] = np.where(least == most, least, SEVERAL_NAMES)
-        self._parts = [bars._make([start[first], np.maximum.reduceat(end, first), *sums])]
+        self._parts = [type(bars)(start[first], np.maximum.reduceat(end, first), *sums)]
         self._is_joined = True
 
 

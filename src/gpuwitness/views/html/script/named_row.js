@@ -23,8 +23,10 @@ class NamedRow {
     for (let n = first; n < stop; n++) {
       const visible = { start: Math.max(series.start[n], series.reach[n - 1] ?? -Infinity), end: series.end[n] };
       const [left, width] = painter.extent(visible);
-      if (width < LEAST_BOX || series.values.count(n) > 1) continue;
-      if (this.noun === "kernel") this.drawPreemptions(painter, visible, left, width);
+      if (width < LEAST_BOX) continue;
+      const isUnbroken = series.values.amount(n) >= 0.95 * (visible.end - visible.start);
+      if (this.noun === "kernel" && isUnbroken) this.drawPreemptions(painter, visible, left, width);
+      if (series.values.count(n) > 1) continue;
       painter.use("page").fillRect(Math.floor(left), INSET, 1, painter.height - 2 * INSET);
       if (width >= LEAST_LABEL) painter.label(this.names[series.values.name(n)] ?? "", left, width, ink);
     }
