@@ -106,7 +106,7 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
     """Of a neighbour, what matters is the part that fell in the job's window."""
     figures = {"Busy": text.busy(row), "Held": _duration(row.held_ns), "Stays": _count(row.stays)}
     cells: Row = dict(figures)
-    ran, has_more = row.ran if row.stays else row.activity, False
+    ran, has_more = row.ran if row.stays else row.activity or row.ran, False
     notes = [f"excused by {row.excused_by}"] if row.excused_by else []
     if (visit := text.visit_of(row)) and visit.held_ns is not None and row.role != "job":
         inside, ran = [text.busy(visit), _duration(visit.held_ns), _count(visit.stays)], visit
