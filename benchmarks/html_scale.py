@@ -39,6 +39,7 @@ def profiled(path, times):
     random, count = np.random.default_rng(0), 0
     with CaptureReader(plain) as reader:
         since_ns, end_ns = reader.span_ns()
+        since_ns += SECOND  # once the job's process is known
         per_ns = 10**6 * times / (end_ns - since_ns)
         gpu = next(each.uuid for frame in reader.frames() for each in frame.records if isinstance(each, Gpu))
         for n, frame in enumerate(reader.frames()):

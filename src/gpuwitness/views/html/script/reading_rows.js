@@ -4,7 +4,7 @@ class ReadingRow {
   constructor(data) {
     Object.assign(this, data);
     this.series = data.series.map((packed) => new Series(packed));
-    this.peak = this.bars().reduce((peak, bar) => Math.max(peak, bar.series.values.mean(bar.n)), 1);
+    this.peak = data.series.flatMap((packed) => packed.mean ?? []).reduce((a, b) => Math.max(a, b), 1);
   }
 
   bars(span) {

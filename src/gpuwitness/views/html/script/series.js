@@ -23,25 +23,28 @@ const sum = (several, column, span) => total(several, (each) => each.sum(column,
 class Series {
   /** Work lies in the stays of `held`, if that is given. */
   constructor(packed, held = []) {
-    const column = (value) => new Float64Array(packed.size).map((_, n) => value(n));
-    const at = (name, n) => packed[name]?.[n] ?? 0;
-    let [start, reach] = [0, -Infinity];
+    const zeros = new Uint8Array(packed.size);
+    const { steps = zeros, lengths = zeros, away = zeros, more = zeros, name = zeros } = packed;
+    const { below = zeros, above = zeros, unknown = zeros, mean = zeros, throttled = zeros } = packed;
     Object.assign(this, { size: packed.size, cell: packed.cell, held, sums: {} });
-    this.start = column((n) => (start += at("steps", n)));
-    this.end = column((n) => this.start[n] + at("lengths", n));
-    this.reach = column((n) => (reach = Math.max(reach, this.end[n])));
-    const amount = (n) => at("lengths", n) - at("away", n);
+    [this.start, this.end, this.reach] = [0, 1, 2].map(() => new Float64Array(packed.size));
+    for (let n = 0, start = 0, reach = -Infinity; n < packed.size; n++) {
+      this.start[n] = start += steps[n];
+      this.end[n] = start + lengths[n];
+      this.reach[n] = reach = Math.max(reach, this.end[n]);
+    }
+    const amount = (n) => lengths[n] - away[n];
     this.values = {
       amount,
-      count: (n) => at("more", n) + 1,
-      name: (n) => at("name", n),
-      low: (n) => amount(n) - at("below", n),
-      high: (n) => amount(n) + at("above", n),
-      unknown: (n) => at("unknown", n),
-      sure: (n) => Math.max(0, Math.min(amount(n), amount(n) + at("above", n) - at("unknown", n))),
-      mean: (n) => at("mean", n),
-      integral: (n) => at("mean", n) * amount(n),
-      throttled: (n) => at("throttled", n),
+      count: (n) => more[n] + 1,
+      name: (n) => name[n],
+      low: (n) => amount(n) - below[n],
+      high: (n) => amount(n) + above[n],
+      unknown: (n) => unknown[n],
+      sure: (n) => Math.max(0, amount(n) + Math.min(0, above[n] - unknown[n])),
+      mean: (n) => mean[n],
+      integral: (n) => mean[n] * amount(n),
+      throttled: (n) => throttled[n],
     };
   }
 
@@ -52,15 +55,19 @@ class Series {
 
   bars(span = { start: -Infinity, end: Infinity }) {
     const [first, stop] = this.within(span);
-    const bar = (n) => ({ start: this.start[n], end: this.end[n], series: this, n });
-    return Array.from({ length: stop - first }, (_, n) => bar(first + n)).filter((each) => touches(each, span));
+    const bars = [];
+    for (let n = first; n < stop; n++) {
+      if (this.end[n] >= span.start) bars.push({ start: this.start[n], end: this.end[n], series: this, n });
+    }
+    return bars;
   }
 
   /** Over the first `count` bars. */
   before(column, count) {
     if (!this.sums[column]) {
       const sums = (this.sums[column] = new Float64Array(this.size + 1));
-      for (let n = 0; n < this.size; n++) sums[n + 1] = sums[n] + this.values[column](n);
+      const value = this.values[column];
+      for (let n = 0; n < this.size; n++) sums[n + 1] = sums[n] + value(n);
     }
     return this.sums[column][count];
   }
@@ -80,7 +87,8 @@ class Series {
     if (first >= stop) return 0;
     const last = Math.min(rank(this.reach, span.end), stop - 1);
     const cut = (n) => {
-      const [value, [all, inside]] = [this.values[column](n), this.room(n, span)];
+      const value = this.values[column](n);
+      const [all, inside] = value ? this.room(n, span) : [0, 0];
       if (inside === all) return value;
       if (column === "low") return Math.max(0, Math.min(value, all) - (all - inside));
       return column === "high" ? Math.min(value, inside) : (value * inside) / all;
