@@ -110,9 +110,10 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
     notes = [f"excused by {row.excused_by}"] if row.excused_by else []
     if (visit := text.visit_of(row)) and visit.held_ns is not None and row.role != "job":
         inside, ran = [text.busy(visit), _duration(visit.held_ns), _count(visit.stays)], visit
-        has_more = row.held_ns != visit.held_ns or (row.busy_ns or 0) > (visit.busy_ns or 0)
+        has_more = row.held_ns != visit.held_ns
+        is_cut = not has_more and (row.busy_ns or 0) < (visit.busy_ns or 0)  # a period took part of a sample
         for (name, whole), part in zip(figures.items(), inside, strict=True):
-            cells[name] = Cell(part, [f"{whole or text.UNKNOWN} in all"] * (has_more and part != whole))
+            cells[name] = Cell(part, [f"{whole or text.UNKNOWN} in all"] * (part != whole and not is_cut))
         notes.append("in the job's window")
     elif gpu.window and gpu.evidence == "traced" and row.role != "job" and row.stays and not row.in_window:
         notes.append("outside the job's window")
