@@ -86,3 +86,5 @@ class Timeline(NamedTuple):
 
     lanes: list[Lane]
     untraced: list[Period]
+    unseen: Sequence[Period] = ()
+    """In which the trace does not say who held the engine. That can begin long before the gap's cause."""

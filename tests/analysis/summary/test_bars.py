@@ -121,6 +121,15 @@ def test_with_lost_kernels_the_estimate_stands_and_the_rest_is_marked_as_missing
     assert of_kind(timeline, "kernels")[0].missing == [Period(report.start_ns, report.end_ns)]
 
 
+def test_a_stay_whose_end_is_lost_is_unseen_from_its_start():
+    recording = synthetic.recording([(JOB, 200, None), (JOB, 2000, 2800)], [synthetic.JOB_LISTED])
+    recording["drains"][20]["dropped"] = 1
+    report, timeline = timeline_of(synthetic.frames(recording))
+    (unseen,) = timeline.unseen
+    assert unseen.end_ns - unseen.start_ns == pytest.approx(1800 * MS)
+    assert unseen.start_ns < min(gap.start_ns for gap in report.gpus[0].gaps)
+
+
 def test_clock_and_power_agree_with_the_report():
     report, timeline = timeline_of(pages.with_everything())
     assert total(timeline, "clock", "throttled_ns") == report.gpus[0].throttled_ns > 0

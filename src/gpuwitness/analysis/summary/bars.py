@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuwitness.analysis.measure.analysis import Analysis
-from gpuwitness.analysis.measure.process_table import RESIDENT, Owner
+from gpuwitness.analysis.measure.process_table import RESIDENT, UNSEEN, Owner
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.analysis.summary.lanes import steps
@@ -52,7 +52,7 @@ class Lanes:
         for uuid, of_gpu in rows.items():
             untraced = map(self._in_unix_time, analysis.coverage_log.untraced(uuid, period))
             lanes = self._one_kind_of_work(uuid, list(self._lanes(uuid, of_gpu, period)))
-            self.timelines.append(Timeline(lanes, list(untraced)))
+            self.timelines.append(Timeline(lanes, list(untraced), self._unseen(uuid)))
         del self._analysis, self._grids, self._power, self._profiled
         return report
 
@@ -74,6 +74,11 @@ class Lanes:
 
     def _in_unix_time(self, period: Interval) -> Period:
         return Period(*map(self._analysis.wall_clock.unix_ns, period))
+
+    def _unseen(self, gpu: str) -> list[Period]:
+        grid = self._grids.by_key.get(Key("held", gpu, UNSEEN))
+        edges = zip(grid.bars().start.tolist(), grid.bars().end.tolist(), strict=True) if grid else ()
+        return [self._in_unix_time(Interval(*each)) for each in edges]
 
     def _lanes(self, gpu: str, rows: Rows, period: Interval) -> Iterator[Lane]:
         offset_ns = self._analysis.wall_clock.unix_ns(0)
@@ -129,15 +134,17 @@ def join_timelines(joined: Report, parts: Sequence[Part]) -> list[Timeline]:
 
 def _timeline(gpu: GpuReport, parts: Sequence[Part]) -> Timeline:
     """A GPU that is in one part only has kept its rows."""
-    whole, kept = Timeline([], []), set(map(id, gpu.processes))
+    unseen: list[Period] = []
+    whole, kept = Timeline([], [], unseen), set(map(id, gpu.processes))
     rows = {(identity(row), row.user): row for row in gpu.processes}
     for report, timelines in parts:
         by_uuid = {each.uuid: timeline for each, timeline in zip(report.gpus, timelines, strict=True)}
         absent = Timeline([], [Period(report.start_ns or 0, report.end_ns or 0)])
-        lanes, untraced = by_uuid.get(gpu.uuid, absent)
+        lanes, untraced, unseen_here = by_uuid.get(gpu.uuid, absent)
         for lane in lanes:
             if (row := lane.process) and id(row) not in kept:
                 row = rows[identity(row), row.user]
             whole.lanes.append(lane._replace(process=row))
         whole.untraced.extend(untraced)
+        unseen += unseen_here
     return whole

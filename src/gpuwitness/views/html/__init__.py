@@ -60,7 +60,7 @@ def _moments(sections: list[Section]) -> dict[str, list[Link]]:
     """For the code of a reason, the gaps that it tells of."""
     moments = defaultdict(list)
     for section in sections:
-        for gap in section.gpu.gaps:
+        for gap in dict.fromkeys(section.gpu.gaps):
             moments[gap.code].append(section.links.to(gap))
     return dict(moments)
 

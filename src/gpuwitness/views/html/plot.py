@@ -64,12 +64,12 @@ class Plot:
             *self._processes(),
             *(row for row in (self._readings("clock"), self._readings("power")) if row.data["series"]),
         ]
-        unseen = [*untraced, *(gap for gap in gpu.gaps if gap.code not in _LEAVE_THE_TRACE_WHOLE)]
+        hiding = (gap for gap in gpu.gaps if gap.code not in _LEAVE_THE_TRACE_WHOLE)
         self.data = {
             "whole": series.span(whole, zero_ns),
             "zeroUnixMs": zero_ns / MS if zero_ns > _YEAR_2000_NS else None,
             "window": gpu.window and series.span(gpu.window, zero_ns),
-            "unseen": self._spans(unseen),
+            "unseen": self._spans([*untraced, *timeline.unseen, *hiding]),
             "mostUnsampled": MOST_UNSAMPLED,
             "rows": [{"kind": r.kind, "title": r.title, "tone": r.tone, **r.data} for r in self.rows],
         }
@@ -88,7 +88,7 @@ class Plot:
     def _gaps(self, untraced: list[Period]) -> Iterator[Row]:
         """A row for each cause, so that a long gap cannot hide a short one."""
         by_code: dict[str, list[Period]] = defaultdict(list, {"": untraced} if untraced else {})
-        for gap in self._gpu.gaps:
+        for gap in dict.fromkeys(self._gpu.gaps):
             by_code[gap.code].append(gap)
         for code, gaps in by_code.items():
             spans = self._spans(gaps)

@@ -64,11 +64,12 @@ def of_processes(gpu: GpuReport, links: Links) -> Table:
 
 
 def of_gaps(gpu: GpuReport, links: Links, most: int) -> Table:
+    distinct = list(dict.fromkeys(gpu.gaps))
     gaps: list[Row] = [
         {"Cause": gap.code, "Length": format_duration(gap.end_ns - gap.start_ns), "When": links.to(gap)}
-        for gap in gpu.gaps[:most]
+        for gap in distinct[:most]
     ]
-    return Table("gaps", "Gaps in the evidence", gaps, len(gpu.gaps) - len(gaps))
+    return Table("gaps", "Gaps in the evidence", gaps, len(distinct) - len(gaps))
 
 
 def of_work(work: ActivityReport, links: Links, most: int) -> Iterator[Table]:

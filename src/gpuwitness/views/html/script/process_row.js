@@ -65,6 +65,7 @@ class ProcessRow {
     if (this.unknownTime.sum("amount", span) > 0) return busy ? `busy about ${duration(busy)} where seen` : "busy unknown";
     if (unknown > this.mostUnsampled * high) return `busy unknown, ${duration(low)} to ${duration(high)}`;
     if (high - low <= 0.1 * busy) return `busy ${this.includesSwitching(span) ? "up to " : ""}${duration(busy)}, ${share}`;
+    if (busy < 1) return `busy up to ${duration(high)}`;
     return `busy ${duration(busy)} (${duration(low)} to ${duration(high)})`;
   }
 
