@@ -73,7 +73,7 @@ class ProcessRow {
     if (!this.held.length) return this.busy(this.work, view);
     const held = sum(this.held, "amount", view);
     const stays = Math.max(total(this.held, (series) => series.count(view)), Math.sign(held));
-    const bound = this.unseen.some((span) => shared(span, view) > 0) ? "at least " : this.held.some((series) => series.cell) ? "about " : "";
+    const bound = this.held.some((series) => series.cell) ? "about " : this.unseen.some((span) => shared(span, view) > 0) ? "at least " : "";
     return `${this.busy(this.work, view)},\nheld ${bound}${duration(held)} in ${plural(stays, "stay")}`;
   }
 

@@ -65,7 +65,8 @@ class IntrusionRow extends SpanRow {
 
   figure(view) {
     const bars = this.bars(view);
-    const count = total(bars, (bar) => Math.max(1, bar.series.values.count(bar.n)));
+    const part = (bar) => shared(bar, view) / (bar.end - bar.start || 1);
+    const count = total(bars, (bar) => Math.max(1, bar.series.values.count(bar.n) * part(bar)));
     return count ? `${bars.some((bar) => bar.series.cell) ? "about " : ""}${whole(count)}` : "none seen";
   }
 
