@@ -185,11 +185,12 @@ def _delays(work: ActivityReport, links: Links) -> Iterator[Row]:
     whole = list(dict.fromkeys(each.kernel for each in work.delays))
     names = dict(zip(whole, words.kernel_names(whole), strict=True))
     for each in work.delays:
+        length, held = format_duration(each.end_ns - each.start_ns), format_duration(each.by.held_ns)
         yield {
             "Kernel": names[each.kernel],
             "Delay": each.kind,
-            "Length": format_duration(each.end_ns - each.start_ns),
-            "Behind": job_time.who(each.by),
+            "Length": length,
+            "Behind": Cell(job_time.who(each.by), [f"for {held} of it"] * (held != length)),
             "When": links.to(each),
         }
 
