@@ -111,13 +111,15 @@ def test_user_who_may_not_list_the_mig_gpu_is_told_to_name_the_others():
     assert judged(machine("user"), gpus=("0",)).verdict == "exclusive"
 
 
-def test_gauges_are_read_as_the_job_comes_to_a_quiet_gpu():
+def test_the_energy_of_a_quiet_gpu_is_read_shortly_before_the_job_comes_to_it(monkeypatch):
+    monkeypatch.setattr("fakes.driver.StandInNvml.energy_millijoules", lambda *_: 1000)
     scene = machine("root")
     scene.hold("job", 2500, 3500, gpu=3)
     scene.schedule()
     own = [r for frame in frames(scene) for r in frame.records if getattr(r, "gpu", None) == uuid_of(3)]
     came_ns = next(r.t_ns for r in own if isinstance(r, Census) and r.holders)
-    assert any(abs(r.t_ns - came_ns) < MS for r in own if isinstance(r, Gauges))
+    readings = [r for r in own if isinstance(r, Gauges) and r.energy_millijoules is not None]
+    assert any(came_ns - 1100 * MS < r.t_ns < came_ns for r in readings)
 
 
 def test_newcomer_that_the_used_memory_did_not_show_is_a_gap(monkeypatch):

@@ -141,7 +141,7 @@ def test_a_kernel_that_shared_the_gpu_had_half_its_duration():
     assert 0.97 * row["held_ns"] < kernel["on_gpu_ns"] < row["held_ns"]  # less 577 saves and restores
     assert row["busy_ns"] == pytest.approx(kernel["on_gpu_ns"], rel=1e-4)
     assert [each["pid"] for each in kernel["preempted_by"]] == [30398]
-    assert "2.51 s  1.21 s" in printed(path)
+    assert "2.51 s ? 1.21 s" in " ".join(printed(path).split())
 
 
 def test_evictions_explain_why_there_are_no_cpu_faults():

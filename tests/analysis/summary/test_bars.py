@@ -121,12 +121,13 @@ def test_with_lost_kernels_the_estimate_stands_and_the_rest_is_marked_as_missing
     assert of_kind(timeline, "kernels")[0].missing == [Period(report.start_ns, report.end_ns)]
 
 
-def test_a_stay_whose_end_is_lost_is_unseen_before_the_loss():
+def test_a_stay_whose_end_is_lost_is_unseen_from_where_it_stops_counting_as_held():
     recording = synthetic.recording([(JOB, 200, None), (JOB, 2000, 2800)], [synthetic.JOB_LISTED])
     recording["drains"][20]["dropped"] = 1
     report, timeline = timeline_of(synthetic.frames(recording))
-    unseen = max(timeline.unseen, key=lambda each: each.end_ns - each.start_ns)
-    assert unseen.start_ns + 500 * MS < min(gap.start_ns for gap in report.gpus[0].gaps) < unseen.end_ns
+    job, unseen = report.gpus[0].processes
+    assert timeline.unseen[0].start_ns == job.ran.start_ns + job.held_ns
+    assert sum(each.end_ns - each.start_ns for each in timeline.unseen) == unseen.busy_high_ns
 
 
 def test_clock_and_power_agree_with_the_report():

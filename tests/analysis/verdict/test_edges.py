@@ -1,7 +1,8 @@
 """Neighbours at the edges of the window, jobs that change shape, and an observer that falls behind."""
 
+import cProfile
 import itertools
-import time
+import pstats
 
 import pytest
 from msgspec.structs import replace
@@ -182,11 +183,13 @@ def procession(count, host):
 
 
 @pytest.mark.parametrize("host", [True, False])
-def test_thousands_of_processes_in_turn(host):
-    analysis = Analysis.of(procession(2000, host))
-    started = time.process_time()
-    assert build_report(analysis).verdict == "exclusive"
-    assert time.process_time() - started < 3
+def test_the_work_on_processes_in_turn_grows_no_faster_than_their_number(host):
+    def calls(count):
+        analysis, profile = Analysis.of(procession(count, host)), cProfile.Profile()
+        assert profile.runcall(build_report, analysis).verdict == "exclusive"
+        return pstats.Stats(profile).total_calls
+
+    assert calls(800) < 4.5 * calls(200)
 
 
 def test_neighbour_that_is_listed_as_the_job_ends_is_no_stall():

@@ -124,7 +124,7 @@ def gave_way(tmp_path):
     first = next(event for event in document["traceEvents"] if event.get("cat") == "kernel")
     start_ns = document["baseTimeNanoseconds"] + round(first["ts"] * US) - analysis.wall_clock.unix_ns(0)
     kernel = Activity(Operation.KERNEL, start_ns, round(first["dur"] * US), first["name"])
-    records = Activities.pack(*analysis.devices, 985, [kernel]), of_process(985, Ending.GAVE_WAY, "")
+    records = Activities.pack(*analysis.devices, 985, [kernel]), *of_process(985, Ending.GAVE_WAY, "")
     source, writer = Framer("kernels"), CaptureWriter(tmp_path / "both.gpuw")
     added = (
         source.frame(frames[0].t_ns, [ActivityCoverage()]),

@@ -260,6 +260,10 @@ class Resolver:
             gone = [min([*gone, span.start_ns + SHORTEST_CONTEXT_NS])]
         return bool(span and gone and span.last_start_ns > max(gone) + SOONEST_STAY_NS)
 
+    @cached_property
+    def _preexisting(self) -> list[ContextLifetime]:
+        return [each for each in self.lifetimes.values() if each.preexisting]
+
     def may_be_mismatched(self, listed: Owner) -> bool:
         """It may have no pid in the trace at all, and another process may have first run at that time."""
         group, lifetime = self.matches.groups.get(listed), self.lifetimes.get(listed)
@@ -271,7 +275,7 @@ class Resolver:
         times_ns = [lifetime.first_ns, lifetime.last_ns, *(span.start_ns for span in spans)]
         period = Interval(min(times_ns), max(times_ns))
         memory = self.device.process_list.memory
-        has_rival = any(t.preexisting and t.overlaps(*period) for t in self.lifetimes.values())
+        has_rival = any(each.overlaps(*period) for each in self._preexisting)
         has_rival |= any(map(period.touches, self.census_pauses)) or not memory.is_all_listed(period)
         return lifetime.ended_early and has_rival
 

@@ -9,27 +9,38 @@ from gpuwitness.report import ProcessReport
 from gpuwitness.report.activity import ActivityReport, JobTime
 
 
-def job_time(gpu: GpuFacts, rows: Sequence[ProcessReport], busy_ns: int | None) -> JobTime | None:
+class MostWait:
+    """By the trace alone. Each stay of another can have kept work waiting for one time slice."""
+
+    def __init__(self, gpu: GpuFacts) -> None:
+        self._is_known = bool(gpu.window and gpu.coverage.trace_is_whole) and not gpu.ids.job_uses_mps
+        costs = gpu.device.costs
+        self._behind_ns = {
+            owner: min(span.held_ns, span.stays * costs.longest_turn_ns) if costs else span.held_ns
+            for owner in gpu.ids.owners
+            if self._is_known and (span := gpu.neighbours.stays(owner))
+        }
+        self._total_ns = sum(self._behind_ns.values())
+
+    def of(self, own: Collection[Owner]) -> int | None:
+        own_ns = sum(self._behind_ns.get(owner, 0) for owner in own)
+        return self._total_ns - own_ns if self._is_known else None
+
+
+def job_time(
+    gpu: GpuFacts, rows: Sequence[ProcessReport], busy_ns: int | None, most_wait_ns: int | None
+) -> JobTime | None:
     """`rows` are the job's."""
     worked = [row for row in rows if row.activity or row.busy_ns != 0]
     if worked and all(row.activity for row in worked):
         return _of_work([row.activity for row in worked if row.activity])
-    ran, most_ns = [row.ran for row in rows if row.ran], most_wait_ns(gpu, gpu.ids.job_owners)
-    if not ran or busy_ns is None or most_ns is None:
+    ran = [row.ran for row in rows if row.ran]
+    if not ran or busy_ns is None or most_wait_ns is None:
         return None
     total_ns = max(each.end_ns for each in ran) - min(each.start_ns for each in ran)
     costs, returns = gpu.device.costs or UNKNOWN_COSTS, sum(row.stays or 1 for row in rows) - 1
     switch_ns = costs.hand_over_ns + costs.entry_ns + costs.exit_ns
-    return JobTime.of(total_ns, busy_ns, 0, returns * switch_ns, most_ns)
-
-
-def most_wait_ns(gpu: GpuFacts, own: Collection[Owner]) -> int | None:
-    """By the trace alone. Each stay of another can have kept work waiting for one time slice."""
-    if not (gpu.window and gpu.coverage.trace_is_whole) or gpu.ids.job_uses_mps:
-        return None
-    costs, others = gpu.device.costs, (owner for owner in gpu.ids.owners if owner not in own)
-    spans = filter(None, map(gpu.neighbours.stays, others))
-    return sum(min(s.held_ns, s.stays * costs.longest_turn_ns) if costs else s.held_ns for s in spans)
+    return JobTime.of(total_ns, busy_ns, 0, returns * switch_ns, most_wait_ns)
 
 
 def _of_work(activities: Sequence[ActivityReport]) -> JobTime:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from gpuwitness.analysis.measure.process_table import COPIES, RESIDENT, UNSEEN, Owner
 from gpuwitness.analysis.measure.totals import GpuTotals, Use, unattributed
-from gpuwitness.analysis.summary.job_time import job_time, most_wait_ns
+from gpuwitness.analysis.summary.job_time import MostWait, job_time
 from gpuwitness.analysis.summary.kernels import with_activity
 from gpuwitness.analysis.summary.waiting import Waited
 from gpuwitness.analysis.verdict.facts import GpuFacts
@@ -19,7 +19,7 @@ class Rows:
 
     def __init__(self, gpu: GpuFacts, totals: GpuTotals) -> None:
         self._gpu, self._ids, self._totals = gpu, gpu.ids, totals
-        self._unix_ns = gpu.ids.analysis.wall_clock.unix_ns
+        self._unix_ns, self._most_wait = gpu.ids.analysis.wall_clock.unix_ns, MostWait(gpu)
         self.by_owner: dict[Owner, ProcessReport] = {}
         rows = []
         shows_preemptions = not (gpu.ids.job_uses_mps or gpu.coverage.gaps_of("trace_stalled"))
@@ -41,9 +41,8 @@ class Rows:
         if self._gpu.roles.job_may_be_hidden:
             figures = Figures()
         peak = self._ids.device.process_list.peak_memory_bytes(owners)
-        return JobUse(
-            **figures._asdict(), peak_memory_bytes=peak, time=job_time(self._gpu, rows, figures.busy_ns)
-        )
+        time = job_time(self._gpu, rows, figures.busy_ns, self._most_wait.of(self._ids.job_owners))
+        return JobUse(**figures._asdict(), peak_memory_bytes=peak, time=time)
 
     def _left_before_the_job(self, owner: Owner) -> bool:
         """As the child does with which `watch()` checks the trace."""
@@ -89,7 +88,7 @@ class Rows:
 
     def _waited(self, owners: list[Owner]) -> Waited:
         """Only the job's, since other people's stays are kept for its window."""
-        most_ns = most_wait_ns(self._gpu, owners) if owners[0] in self._ids.job_owners else None
+        most_ns = self._most_wait.of(owners) if owners[0] in self._ids.job_owners else None
         return Waited() if most_ns is None else Waited.between(0, most_ns)
 
     def _presence(self, owner: Owner) -> Presence | None:

@@ -70,15 +70,14 @@ class Residency:
             clean,
         )
 
-    def within(self, start: Ints, end: Ints) -> Iterator[tuple[Owner, Intervals, Ints]]:
-        """Each owner's stays that lie wholly in one of the intervals, and the index of that one."""
+    def within(self, start: Ints, end: Ints) -> Iterator[tuple[Owner, Intervals]]:
+        """Each owner's stays that lie wholly in one of the intervals."""
         order = start.argsort()
         reach = np.maximum.accumulate(end[order])
-        furthest = order[reach.searchsorted(reach)]
         for owner, stays in self._stays.items() if len(order) else ():
             before = start[order].searchsorted(stays.start) - 1
             if (inside := (before >= 0) & (stays.end < reach[before])).any():
-                yield owner, Intervals(stays.start[inside], stays.end[inside]), furthest[before[inside]]
+                yield owner, Intervals(stays.start[inside], stays.end[inside])
 
     def saves(self, owner: Owner, start: Ints, end: Ints) -> tuple[Ints, Ints]:
         return saves(self._stays[owner], self.costs, start, end)

@@ -7,6 +7,7 @@ held the engine, and `summary` decides whose that was.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -219,9 +220,13 @@ class KernelTotals:
         self._add_times(numbered, rows[:, whole], overlay.clean[whole], residency.clock_speeds)
 
     def _list_preemptions(self, rows: Ints, names: list[str], residency: Residency) -> None:
-        for owner, stays, launches in residency.within(rows[START], rows[END]):
-            name_of = np.array(names, object)[rows[NAME, launches]].__getitem__
-            self.preemptions[owner].add(stays.end - stays.start, *stays, name_of)
+        def kernel_of(stays: Intervals, n: int) -> str:
+            """Of several that the stay preempted, the first to end, since that is the first to be settled."""
+            preempted = rows[:, (rows[START] < stays.start[n]) & (rows[END] > stays.end[n])]
+            return names[int(preempted[NAME, preempted[END].argmin()])]
+
+        for owner, stays in residency.within(rows[START], rows[END]):
+            self.preemptions[owner].add(stays.end - stays.start, *stays, partial(kernel_of, stays))
 
     def _add_times(self, tallies: dict[int, Tally], rows: Ints, clean: Flags, clocks: ClockSpeedLog) -> None:
         """`rows` are in the order of their names, grids and blocks."""
