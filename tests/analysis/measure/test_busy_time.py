@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from fakes import paths
 from fakes.scheduler import H200, Run, bursts, loop, mix, simulate
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.load.from_trace import Splitter
@@ -20,6 +21,8 @@ from gpuwitness.doctor.selftest import calibration
 from gpuwitness.errors import GpuwitnessError
 from gpuwitness.evidence.engine import Tag
 from gpuwitness.evidence.machine import Calibration, SelftestOutcome
+from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.units import MS, SECOND, US
 from tests.support import recordings
 
@@ -118,9 +121,20 @@ def test_a_partly_idle_gpu_is_split_closely(step_ns):
     assert scores.width.mean() <= 17 and scores.bounds_hold()
 
 
-def test_lost_records_widen_the_bounds_and_go_to_nobody():
-    scores = recorded(["ring-overflow"], SECOND)
-    assert scores.bounds_hold() and (scores.busy < scores.truth - 10).all()
+def test_lost_records_leave_only_bounds_and_go_to_nobody():
+    report = recordings.report_of(recordings.frames("ring-overflow"))
+    rows = {row.driver_pid: row for row in report.gpus[0].processes}
+    for load in recordings.truth("ring-overflow")["processes"]:
+        for row in (rows[load["driver_pid"]], rows[load["driver_pid"]].in_window):
+            assert row.busy_ns is None and row.busy_low_ns < load["busy_ns"] < row.busy_high_ns
+    assert "computed for up to 2.66 s" in report.reasons[0].message
+
+
+def test_an_earlier_holder_is_not_idle_while_work_has_no_owner():
+    path = paths.ROOT / "tests/data/kernels/requests-beside-trainer.gpuw"
+    snapshot = next(filter(None, feeds.replay(path, Snapshotter(200 * MS))))
+    loads = {row.pid: row.load_percent for row in snapshot.gpus[0].processes}
+    assert loads[1125] is None and loads[None] > 20
 
 
 def drawn(path):

@@ -74,8 +74,13 @@ class Use:
         return self.unknown_ns <= MOST_UNSAMPLED * self.high_ns
 
     def finished(self, anyones: "Use | None" = None) -> Figures:
-        """The one place where figures are finished. `anyones` is the `unattributed` time."""
-        most = self + anyones if anyones else self
+        """The one place where figures are finished. `anyones` is the `unattributed` time.
+
+        Its work may or may not have been this owner's, so here it is as unknown as unsampled time.
+        """
+        most = self
+        if anyones:
+            most += replace(anyones, unknown_ns=max(anyones.unknown_ns, anyones.busy_ns))
         busy_ns = round(self.busy_ns) if most.is_known else None
         return Figures(self.held_ns, busy_ns, round(self.low_ns), round(max(most.high_ns, self.busy_ns)))
 

@@ -94,7 +94,7 @@ class Rows:
     def _presence(self, owner: Owner) -> Presence | None:
         if (span := self._gpu.neighbours.stays(owner)) is None:
             return None
-        _, *busy = self._gpu.neighbours.use(owner).finished()
+        _, *busy = self._gpu.neighbours.figures(owner)
         start_ns, end_ns = self._unix_ns(span.start_ns), self._unix_ns(span.end_ns)
         return Presence(start_ns, end_ns, span.held_ns, span.stays, *busy)
 

@@ -151,9 +151,9 @@ class GpuFacts:
         """Its time at work, which is what it took from the job. It may have held the engine for longer."""
         if (stays := self.neighbours.stays(owner)) is None:
             return "computed while the job was on the GPU, by the driver's lists and samples"
-        use = self.neighbours.use(owner)
-        if use.is_known and use.busy_ns >= US:
-            busy = f"about {format_duration(round(use.busy_ns))}"
+        figures = self.neighbours.figures(owner)
+        if figures.busy_ns and figures.busy_ns >= US:
+            busy = f"about {format_duration(figures.busy_ns)}"
         else:
-            busy = f"up to {format_duration(round(use.high_ns) or stays.held_ns)}"
+            busy = f"up to {format_duration(figures.busy_high_ns or stays.held_ns)}"
         return f"computed for {busy} in {plural(stays.stays, 'stay')} while the job was on the GPU"

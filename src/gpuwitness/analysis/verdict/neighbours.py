@@ -4,7 +4,7 @@ from functools import cached_property
 
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.occupancy import Span
-from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, Owner
+from gpuwitness.analysis.measure.process_table import NOT_PROCESSES, UNSEEN, Owner
 from gpuwitness.analysis.measure.series import busiest_second_percent
 from gpuwitness.analysis.measure.totals import Use
 from gpuwitness.analysis.timing import FIRST_STAY_WITHIN_NS, NEAR_LISTING_NS, SAMPLE_REACH_NS, STAY_COST_NS
@@ -12,6 +12,7 @@ from gpuwitness.analysis.verdict.coverage import CoverageFacts
 from gpuwitness.analysis.verdict.roles import Roles
 from gpuwitness.evidence.job import Rules
 from gpuwitness.intervals import Interval
+from gpuwitness.report.figures import Figures
 
 EXCUSED = ("job", "allowed", "display")
 
@@ -35,6 +36,10 @@ class Neighbours:
         over_time, stays = self._device.use_over_time, self.stays(owner)
         use = over_time.within(owner, self._window) if over_time and self._window else Use()
         return use.at_most(stays.held_ns) if stays else use
+
+    def figures(self, owner: Owner) -> Figures:
+        """Of `use`. Work that the trace missed in the window may have been its too."""
+        return self.use(owner).finished(None if owner == UNSEEN else self.use(UNSEEN))
 
     def worked(self, owner: Owner) -> bool:
         """By the trace, by a counter of its own, or without a trace by the samples."""

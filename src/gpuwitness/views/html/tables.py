@@ -112,7 +112,8 @@ def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
     if (visit := text.visit_of(row)) and visit.held_ns is not None and row.role != "job":
         inside, ran = [text.busy(visit), _duration(visit.held_ns), _count(visit.stays)], visit
         has_more = row.held_ns != visit.held_ns
-        is_cut = not has_more and (row.busy_ns or 0) < (visit.busy_ns or 0)  # a period took part of a sample
+        # The period took only a part of a sample.
+        is_cut = not has_more and row.busy_ns is not None and row.busy_ns < (visit.busy_ns or 0)
         for (name, whole), part in zip(figures.items(), inside, strict=True):
             cells[name] = Cell(part, [f"{whole or text.UNKNOWN} in all"] * (part != whole and not is_cut))
         notes.append("in the job's window")
