@@ -60,6 +60,8 @@ def client(folder, words):
         options |= [words.pop(0).partition("=")[::2]]
     if verb == "inspect":
         print(ID) if words[-1] == "box" else sys.exit(f"No such container: {words[-1]}")
+    elif verb == "ps" and words:
+        print(ID if words == ["service"] else "")
     elif verb == "ps":
         print(ID if label.exists() and options["--filter"] == f"label={label.read_text()}" else "")
     else:

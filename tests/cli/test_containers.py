@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import sys
 from contextlib import ExitStack
 
@@ -11,7 +12,7 @@ from fakes import docker, live
 from gpuwitness.pipelines.run.container_command import parse
 from gpuwitness.pipelines.run.containers import ContainerRun
 from gpuwitness.pipelines.run.request import Request
-from tests.cli.test_run import roles, run, start  # noqa: F401
+from tests.cli.test_run import codes, roles, run, start  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -77,6 +78,48 @@ def test_of_two_execs_that_cannot_be_told_apart_neither_is_the_job(run_docker, s
     start(["sh", "-c", f"until [ -s {tmp_path}/gpu.log ]; do sleep 0.01; done; {shlex.join(twin)}; :"])
     result = run_docker("docker exec box", ["env", *job])
     assert (result.returncode, roles(result)) == (122, ["other", "other"])
+
+
+def a_second_of_work(tmp_path):
+    """A shell command that waits until someone has been on the GPU for a second."""
+    return f"until [ -s {tmp_path}/gpu.log ]; do sleep 0.05; done; sleep 1"
+
+
+@pytest.mark.parametrize(
+    ("line", "seconds", "status"), [("exec box", 30, 122), ("run image", 30, 122), ("exec box", 1.5, 0)]
+)
+def test_what_is_left_in_the_container_gets_a_moment_to_finish(run_docker, tmp_path, line, seconds, status):
+    child = shlex.join(docker.inside(live.job(seconds)))
+    script = f"{child} >/dev/null 2>&1 & echo $! > {tmp_path}/child; {a_second_of_work(tmp_path)}"
+    result = run_docker(f"docker {line}", ["sh", "-c", script])
+    if status:
+        os.kill(int((tmp_path / "child").read_text()), signal.SIGKILL)
+    assert (result.returncode, codes(result)) == (status, {"descendant_remains"} if status else set())
+
+
+@pytest.mark.parametrize("service", ["service", "one-without-an-id"])
+def test_a_namesake_in_another_container_is_not_the_job(run_docker, start, tmp_path, service):
+    def elsewhere(command):
+        return shlex.join(word.replace(docker.ID, "f" * 64) for word in docker.inside(command))
+
+    scripts = {
+        "ours": f"exec sh -c 'touch {tmp_path}/up; {a_second_of_work(tmp_path)}'",
+        "theirs": f"{elsewhere(live.job(0.5))}; until [ -e {tmp_path}/done ]; do sleep 0.05; done",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "run.sh").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name / "run.sh").chmod(0o755)
+    start(
+        [
+            "sh",
+            "-c",
+            f"until [ -e {tmp_path}/up ]; do sleep 0.05; done; {elsewhere([f'{tmp_path}/theirs/run.sh'])}; :",
+        ]
+    )
+    result = run_docker(f"docker compose exec {service}", [f"{tmp_path}/ours/run.sh"])
+    (tmp_path / "done").touch()
+    assert (result.returncode, roles(result)) == (122, ["other"])
 
 
 def changed(line):

@@ -113,6 +113,25 @@ def test_unrelated_commands_of_one_shell_are_intruders(machine, tmp_path, pair):
     assert verdicts([reports[0], reported(tmp_path / "0.gpuw", tmp_path / "1.gpuw")]) == ["contended"] * 2
 
 
+def test_of_two_commands_with_one_rank_neither_is_the_job(machine):
+    """The first is left from an earlier launch by the same shell."""
+    old, ours = machine.rank(TORCH.format(1), 0), machine.rank(TORCH.format(0), 1)
+    idle = shlex.join(
+        [*live.GPUWITNESS, "run", "--", "sh", "-c", "touch up; until [ -s 1.json ]; do sleep 0.05; done"]
+    )
+    lines = old, f"until [ -e up ]; do sleep 0.05; done && {ours}", f"{TORCH.format(1)} {idle}"
+    assert machine.reports(machine.launch("shell", *lines))[1]["verdict"] == "contended"
+
+
+def test_a_joint_report_that_lacks_a_rank_is_unqualified(machine, tmp_path):
+    three = TORCH.replace("WORLD_SIZE=2", "WORLD_SIZE=3")
+    machine.reports(machine.launch("torchrun", *(machine.rank(three.format(n), n, 3) for n in range(3))))
+    first, *others = (tmp_path / f"{n}.gpuw" for n in range(3))
+    assert verdicts([reported(first, *others), reported(first)]) == ["exclusive"] * 2
+    ((code, message),) = ((each["code"], each["message"]) for each in reported(*others)["reasons"])
+    assert code == "rank_missing" and "Rank 0 " in message
+
+
 def test_a_late_rank_does_not_wait_for_one_that_is_on_the_gpu_already(machine):
     run, hold = shlex.join([*live.GPUWITNESS, "run"]), "until [ -e done ]; do sleep 0.05; done"
     early = f"{TORCH.format(0)} {run} -- sh -c {shlex.quote(f'{shlex.join(live.job(60))} & {hold}; kill $!')}"

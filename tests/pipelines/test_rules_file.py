@@ -60,10 +60,11 @@ def test_the_nearest_project_with_rules_comes_before_the_user(write, tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-def test_someone_elses_file_in_a_public_folder_is_passed_over(write, tmp_path):
+@pytest.mark.parametrize("mode", [0o1777, 0o777])
+def test_someone_elses_file_in_a_public_folder_is_passed_over(write, tmp_path, mode):
     os.chown(write("pyproject.toml", "[tool.gpuwitness]\nstrict = true"), 65534, 65534)
     assert find_rules().strict
-    tmp_path.chmod(0o1777)
+    tmp_path.chmod(mode)
     assert find_rules() == Rules()
 
 

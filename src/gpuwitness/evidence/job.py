@@ -57,6 +57,10 @@ class JobScope(Record, tag="job_scope", frozen=True):
     """These processes and their descendants."""
     ranks: tuple[tuple[ProcessKey, int], ...] = ()
     """The root and number of other ranks of the launch. Each has an observer of its own."""
+    duplicate_ranks: tuple[ProcessKey, ...] = ()
+    """Roots among those that ran at the same time with the same number. One is of another launch."""
+    started: bool = False
+    """The command started these processes, so they are not to outlive it."""
 
     def includes(self, process: Process) -> bool:
         """Leaves out the other ranks."""

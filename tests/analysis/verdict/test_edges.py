@@ -1,14 +1,17 @@
 """Neighbours at the edges of the window, jobs that change shape, and an observer that falls behind."""
 
 import cProfile
+import errno
 import itertools
 import pstats
 
 import pytest
 from msgspec.structs import replace
 
+from fakes import scenario_evidence
 from fakes.driver import UUID, Task
 from fakes.replay import SUBREAPER_PID
+from fakes.scenarios import Pause, Staged
 from fakes.synthetic import (
     ALONE,
     GPU_EPOCH_NS,
@@ -300,3 +303,20 @@ def test_tolerated_visit_does_not_excuse_a_stay_in_the_margin(tolerate_ns, expec
     stays = [(JOB, 200, 500), (OTHER, 500.1, 500.2), (JOB, 500.3, 1000), (OTHER, 1500, None)]
     raw = without_polls(recording(stays, [(JOB, "compute", 150, 1050), THERE_ALL_ALONG]), 900, 1800)
     assert codes(report_of(frames(raw), tolerate_ns=tolerate_ns)) == {expected}
+
+
+def test_a_late_trace_that_then_fails_has_not_covered_the_time_since_its_last_frame(monkeypatch):
+    flush = scenario_evidence._View.flush
+
+    def failing(view):
+        if view.t_ms > 3300:
+            raise OSError(errno.EIO, "I/O error")
+        return flush(view)
+
+    monkeypatch.setattr(scenario_evidence._View, "flush", failing)
+    scene = Staged(4000, uid=0, attaches=True)
+    scene.hold("job", bursts=[(t, 5) for t in range(-500, 4500, 10)])
+    scene.hold("neighbour", bursts=[(3610, 20)])
+    scene.stopped["trace"] = [Pause(3300, 4400)]
+    scene.schedule()
+    assert codes(report_of(scenario_evidence.frames(scene))) == {"trace_unavailable"}

@@ -362,3 +362,10 @@ def test_source_says_what_works(trouble, counters, trace):
     for refusal, words in zip(try_observer(machine, machine), (counters, trace), strict=True):
         assert words in refusal.cause if words else refusal is None
     assert not machine.is_tracing
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_children_of_one_name_that_outlive_the_command(count):
+    work = bursts(1.0, 5, 0.003, 0.01)
+    children = [job(ends=NEVER, work=work), job(ends=NEVER, work=work, opens=0.8)]
+    assert codes(Machine(children[:count]).report()) == {"descendant_remains"}

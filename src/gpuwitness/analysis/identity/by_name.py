@@ -30,6 +30,8 @@ class GuestMatcher:
     def __init__(self, analysis: Analysis, is_job: Callable[[Process], bool]) -> None:
         self._processes: dict[Owner, Owner] = {}
         self._proven: set[Owner] = set()
+        self.candidates: dict[Owner, tuple[Owner, ...]] = {}
+        """For a client, the job's processes in our `/proc` that it may be."""
         self.suspects: dict[Owner, set[Owner]] = {}
         """The clients that may or may not be the job's, and which of its processes they could be."""
         clients = analysis.clients
@@ -65,6 +67,7 @@ class GuestMatcher:
     def _match_group(self, group: _Group, is_lone: bool) -> None:
         """Beside a namesake, a client could be a stranger that happens to end with an idle worker."""
         owners, jobs = [Owner(c.number) for c in group.clients], self._job.intersection(group.open_devices)
+        self.candidates |= dict.fromkeys(owners, tuple(Owner(None, s.process) for s in jobs if s.process))
         if len(owners) == len(group.open_devices) == 1 and (process := group.open_devices[0].process):
             self._processes[owners[0]] = Owner(None, process)
         if len(jobs) == len(group.open_devices) and (is_lone or _pair_off(group)):
@@ -74,6 +77,7 @@ class GuestMatcher:
                 self._suspect(client, {open_device for open_device in jobs if _fits(client, open_device)})
 
     def _match_alike(self, owner: Owner, matched: Owner) -> None:
+        self.candidates[owner] = self.candidates.get(matched, ())
         if matched in self._processes:
             self._processes[owner] = self._processes[matched]
         if matched in self._proven:

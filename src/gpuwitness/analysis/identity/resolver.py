@@ -182,18 +182,29 @@ class Resolver:
             return None
         return job.rank if self._is_own(process) else self._other_rank(process)
 
-    @property
-    def has_only_other_ranks(self) -> bool:
-        """The job was seen on this GPU, but nothing that this gpuwitness started."""
-        processes = list(map(self.process, self.job_owners))
-        return bool(processes) and all(process and not self._is_own(process) for process in processes)
+    @cached_property
+    def other_ranks(self) -> set[Owner]:
+        """Those of `job_owners` that another gpuwitness started."""
+        candidates = {owner: self._candidates(owner) for owner in self.job_owners}
+        return {owner for owner, found in candidates.items() if found and not any(map(self._is_own, found))}
+
+    def _candidates(self, owner: Owner) -> list[Process]:
+        """The process that one of the job's owners is, or the several of which it is one."""
+        if process := self.process(owner):
+            return [process]
+        group = self.matches.groups.get(owner)
+        listed = group.listed if group else self.guests.candidates.get(owner, ())
+        return list(filter(None, map(self.process_table.process, listed)))
 
     def _is_own(self, process: Process) -> bool:
         job, scopes = self.analysis.job, self.analysis.job_scopes
         return bool(job and process.is_under(job.roots)) or any(scope.includes(process) for scope in scopes)
 
     def _other_rank(self, process: Process) -> int | None:
-        ranks = (each for scope in self.analysis.job_scopes for each in scope.ranks)
+        scopes = self.analysis.job_scopes
+        if any(process.is_under(scope.duplicate_ranks) for scope in scopes):
+            return None
+        ranks = (each for scope in scopes for each in scope.ranks)
         return next((rank for root, rank in ranks if process.is_under([root])), None)
 
     def belongs(self, owner: Owner) -> bool | None:
@@ -244,11 +255,12 @@ class Resolver:
         return bool(is_possible and self.hidden_by_proc)
 
     def outlived_the_command(self, listed: Owner) -> bool:
-        job, end, process = self.analysis.job, self.analysis.job_end, self.process(listed)
-        if not (job and end and end.status is not None and process and listed in self.job_owners):
+        job, end = self.analysis.job, self.analysis.job_end
+        if not (job and end and end.status is not None and listed in self.job_owners):
             return False
-        is_there = self.lifetimes[listed].gone_ns is None and process.key not in self.process_table.exits_ns
-        return is_there and not set(job.roots[:1]).isdisjoint(process.ancestors)
+        started = [JobScope(roots=job.roots[:1]), *(s for s in self.analysis.job_scopes if s.started)]
+        alive = (p for p in self._candidates(listed) if p.key not in self.process_table.exits_ns)
+        return self.lifetimes[listed].gone_ns is None and any(s.includes(p) for p in alive for s in started)
 
     def ran_after_leaving(self, traced: Owner) -> bool:
         listed = self.matches.groups[traced].listed if traced in self.matches.groups else {traced}

@@ -62,6 +62,8 @@ class Analysis:
         self.trace_checks: set[TraceCheck] = set()
         self.job: Job | None = None
         self.job_scopes: list[JobScope] = []
+        self.missing_ranks: list[int] = []
+        """In a report on several captures, the other ranks of this launch that have none."""
         self.job_end: JobEnd | None = None
         self.regions: list[tuple[str, int, int]] = []
         self.stay_logs: dict[str, StayLog] = defaultdict(StayLog)

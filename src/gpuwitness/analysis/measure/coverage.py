@@ -22,6 +22,8 @@ class _Source:
     """How far one source's frames have come."""
 
     t_ns: int
+    previous_ns: int = 0
+    """The time of the frame before the last."""
     sequence: int = -1
     heard_at_frame: int = 0
     ended: bool = False
@@ -76,6 +78,7 @@ class CoverageLog:
         joined_late = frame.checkpoint and source.sequence < 0
         if frame.sequence != source.sequence + 1 and not joined_late:
             self.gaps.append(Gap(None, "evidence_missing", source.t_ns, frame.t_ns, frame.source))
+        source.previous_ns = source.t_ns
         source.sequence, source.t_ns, source.ended = frame.sequence, frame.t_ns, frame.last
         self._frames = source.heard_at_frame = self._frames + 1
         self.end_ns = max(self.end_ns, frame.t_ns)
@@ -89,11 +92,12 @@ class CoverageLog:
                 self._intervals[record.gpu, record.kind].append(CoverageInterval(record, frame.t_ns, source))
             case Unavailable():
                 self.refusals[record.gpu, record.kind] = record
+                # This frame could not vouch for the time since the one before, or since the last reading.
+                vouched_ns = min(source.previous_ns, frame.t_ns - SECOND // 4)
                 for (gpu, kind), intervals in self._intervals.items():
                     for interval in intervals if kind == record.kind and record.gpu in (gpu, None) else ():
                         if interval.source is source and interval.withdrawn_ns is None:
-                            # This frame could not vouch for the time since the one before.
-                            interval.withdrawn_ns = max(interval.start_ns, frame.t_ns - SECOND // 4)
+                            interval.withdrawn_ns = max(interval.start_ns, vouched_ns)
             case SourceFailed():
                 failed = self._sources.setdefault(record.source, _Source(self.start_ns or 0))
                 detail = f"The {record.source} source {record.cause}"

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.analysis.verdict.regions import RegionFacts
 from gpuwitness.analysis.verdict.rule import RULES, Rule, Scope
@@ -48,10 +47,7 @@ class RegionDecision(NamedTuple):
 
 def decide(run: RunFacts) -> Decision:
     """It covers the GPUs named by --gpu, or else each on which the job was, or may have been unseen."""
-    if run.options.gpus and run.gpus:
-        named = select_gpus([gpu.device for gpu in run.gpus], run.options.gpus)
-        covered = [gpu for gpu in run.gpus if gpu.device in named]
-    else:
+    if not (covered := run.named_gpus):
         covered = [gpu for gpu in run.gpus if not run.has_job or gpu.may_have_job]
         covered = [gpu for gpu in covered if not gpu.is_left_to_other_ranks] or covered
     of_run = _findings(run, "run")

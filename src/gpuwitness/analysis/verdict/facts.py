@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.identity.resolver import Resolver
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.device import Device
@@ -27,9 +28,17 @@ class RunFacts:
         self.has_job, log = analysis.job is not None, analysis.coverage_log
         devices = sorted(analysis.devices.values(), key=lambda device: device.gpu.place_in_order)
         self.gpus = [GpuFacts(analysis, device, self.options) for device in devices]
+        self.missing_ranks = analysis.missing_ranks
         self.refusals = sorted(log.refusals.values(), key=lambda refusal: refusal.cause)
         self.failed_sources = log.failures()
         self.is_cut_off = analysis.finished and (log.is_cut_off or (self.has_job and not analysis.job_end))
+
+    @cached_property
+    def named_gpus(self) -> list["GpuFacts"]:
+        """By --gpu."""
+        devices = [gpu.device for gpu in self.gpus]
+        named = select_gpus(devices, self.options.gpus) if self.options.gpus and devices else []
+        return [gpu for gpu in self.gpus if gpu.device in named]
 
 
 class GpuFacts:
@@ -75,14 +84,18 @@ class GpuFacts:
     def is_left_to_other_ranks(self) -> bool:
         """Only they used it, and their own observers judge it."""
         ids = self.ids
-        if not ids.has_only_other_ranks or ids.job_has_kernels or ids.may_hide_part_of_job:
+        has_only_others = ids.other_ranks and ids.other_ranks == ids.job_owners
+        if not has_only_others or ids.job_has_kernels or ids.may_hide_part_of_job:
             return False
         return not (self.coverage.gaps or self.in_margin or self.neighbours.unidentified)
 
     @cached_property
     def job_may_have_computed(self) -> bool:
-        """A stay in the window is the job's or may be, or a sample names it where the trace shows nothing."""
-        job, neighbours = self.ids.job_owners, self.neighbours
+        return self.may_have_computed(self.ids.job_owners)
+
+    def may_have_computed(self, job: set[Owner]) -> bool:
+        """A stay in the window is theirs or may be, or a sample names one where the trace shows nothing."""
+        neighbours = self.neighbours
         if neighbours.unidentified or any(map(neighbours.stays, job)):
             return True
         # A process's sample is the mean since our last call, so the device too must show load in the window.

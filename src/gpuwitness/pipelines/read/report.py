@@ -52,11 +52,16 @@ def report_of_inputs(
     traces: dict[Path, list[Placed]] = {}
     apart: list[Imported] = []
 
-    def analyse(source: Source | ProfiledCapture, more_of_job: Iterable[JobScope] = ()) -> Analysis:
+    def analyse(
+        source: Source | ProfiledCapture,
+        more_of_job: Iterable[JobScope] = (),
+        missing_ranks: Iterable[int] = (),
+    ) -> Analysis:
         own_lanes: list[Lanes] = []
 
         def follow(analysis: Analysis, parts: int) -> None:
             analysis.job_scopes += more_of_job
+            analysis.missing_ranks += missing_ranks
             if lanes:
                 own_lanes.append(lanes.share(len(inputs.paths) * parts))
                 own_lanes[-1].follow(analysis)
@@ -86,10 +91,11 @@ def report_of_inputs(
     inputs.read(attach_or_analyse, captures_first=True)
     for path, analysis in captures.items():
         missed = _missed_ranks(analysis, captures.values())
-        if missed or path in traces:
+        missing = _ranks_without_a_capture(analysis, captures.values()) if len(captures) > 1 else []
+        if missed or missing or path in traces:
             with inputs.opened(path) as source:
                 assert isinstance(source, CaptureReader)
-                analyse(ProfiledCapture(source, traces[path]) if path in traces else source, missed)
+                analyse(ProfiledCapture(source, traces[path]) if path in traces else source, missed, missing)
     if lanes:
         lanes.timelines = [timeline for path in inputs.paths for timeline in timelines.get(path, ())]
     (file, report), *others = in_order = [reports[path] for path in inputs.paths if path in reports]
@@ -109,6 +115,13 @@ def _missed_ranks(analysis: Analysis, captures: Iterable[Analysis]) -> list[JobS
     ranks = {(root, job.rank) for job in jobs if job.rank != own.rank for root in job.roots[:1]}
     ranks.difference_update(*(scope.ranks for scope in analysis.job_scopes))
     return [JobScope(ranks=((root, rank),)) for root, rank in ranks if rank is not None]
+
+
+def _ranks_without_a_capture(analysis: Analysis, captures: Iterable[Analysis]) -> list[int]:
+    """It left their GPUs to their own observers."""
+    launch = analysis.job and analysis.job.launch
+    given = {each.job.rank for each in captures if each.job and each.job.launch == launch}
+    return sorted({rank for scope in analysis.job_scopes for _, rank in scope.ranks if rank not in given})
 
 
 def _mark_history(report: Report, analysed: Analysed, period: Period) -> None:

@@ -43,13 +43,13 @@ class ExecFinder:
                 self._passed_over.add(process.pid)
 
     def conclude(self, container: str | None) -> JobScope | None:
-        """When the client has ended. Without the container's id, the arguments must fit."""
+        """When the client has ended. Without the container's id, both the arguments and the end must fit."""
         scope, since_ns = JobScope((container or "",)), time.monotonic_ns() - _CLIENT_ENDS_WITHIN_NS
         lasted = {key for key, (t_ns, p) in self._last_seen.items() if t_ns > since_ns and scope.includes(p)}
         ended = {key for key in lasted if not is_running(key)}
         alike = lasted & self._with_our_arguments
-        found = alike & ended or alike or (ended if container else set())
-        return JobScope(roots=tuple(found)) if len(found) == 1 else None
+        found = alike & ended or ((alike or ended) if container else set())
+        return JobScope(roots=tuple(found), started=True) if len(found) == 1 else None
 
     def _has_entered(self, process: Process) -> bool:
         container = workload_of(process.cgroups).container_id

@@ -46,7 +46,7 @@ class ContainerRun:
         if not self._id:
             self._id = self._query.answer() if self._query else self._read_cidfile()
             if self._id and not self._exec:
-                yield JobScope(containers=(self._id,))
+                yield JobScope(containers=(self._id,), started=True)
 
     def conclude(self) -> Iterator[JobScope]:
         if self._query and not self._id:
@@ -59,7 +59,9 @@ class ContainerRun:
         options, arguments = line.options, line.arguments
         if line.verb == "exec" and arguments[1:] and not options.keys() & {"-d", "--detach"}:
             self._exec = ExecFinder(arguments[1:])
-            if not line.is_compose:
+            if line.is_compose:  # its own options choose the project
+                self._ask(line._replace(client=self.command[: line.options_at - 1]), "ps", "-q", arguments[0])
+            else:
                 self._ask(line, *INSPECT, arguments[0])
         elif (
             line.verb == "start" and arguments and options.keys() & {"-a", "--attach", "-i", "--interactive"}

@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 
 from gpuwitness.errors import NO_MORE_PROCESSES, GpuwitnessError, LaunchError
 from gpuwitness.evidence.clients import OpenDevice
-from gpuwitness.evidence.processes import Census, ProcessKey
+from gpuwitness.evidence.job import JobScope
+from gpuwitness.evidence.processes import Census, Process, ProcessKey
 from gpuwitness.evidence.secrets import masked
 from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.run import inheritance, subreaper
@@ -127,14 +128,24 @@ class Descendants:
         self._descends = descends
         self._listed: dict[str, list[int]] = {}
         self._sighted: set[int] = set()
+        self._processes: dict[int, Process] = {}
+        self._containers: list[JobScope] = []
 
     def feed(self, frame: Frame) -> None:
         for record in frame.records:
             if isinstance(record, Census):
                 self._listed[record.gpu] = [holder.pid for holder in record.holders]
+            elif isinstance(record, Process):
+                self._processes[record.pid] = record
+            elif isinstance(record, JobScope) and record.started:
+                self._containers.append(record)
             elif isinstance(record, OpenDevice) and record.process:
                 is_holding = record.holds_device and record.gone_ns is None
                 (self._sighted.add if is_holding else self._sighted.discard)(record.pid)
 
     def hold_a_gpu(self) -> bool:
-        return any(map(self._descends, self._sighted.union(*self._listed.values())))
+        pids = self._sighted.union(*self._listed.values())
+        processes = filter(None, map(self._processes.get, pids))
+        return any(map(self._descends, pids)) or any(
+            s.includes(p) for p in processes for s in self._containers
+        )

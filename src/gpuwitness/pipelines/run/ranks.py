@@ -91,7 +91,7 @@ class OtherRanks:
 
     def __init__(self, launch: Launch, emit: Callable[[JobScope], None]) -> None:
         self._launch, self._emit = launch, emit
-        self._procfs, self._found = Procfs(), set[ProcessKey]()
+        self._procfs, self._found = Procfs(), dict[ProcessKey, int]()
 
     def look_everywhere(self) -> None:
         self._look(self._procfs.pids())
@@ -104,8 +104,9 @@ class OtherRanks:
             key, rank = self._procfs.key(pid), self._rank_of(pid)
             is_other = rank != self._launch.rank and key not in self._found
             if key and rank is not None and is_other and self._procfs.uid(pid) == os.geteuid():
-                self._found.add(key)
-                self._emit(JobScope(ranks=((key, rank),)))
+                alike = [k for k, its in self._found.items() if its == rank and self._procfs.key(k[0]) == k]
+                self._found[key] = rank
+                self._emit(JobScope(ranks=((key, rank),), duplicate_ranks=(key, *alike) if alike else ()))
 
     def _rank_of(self, pid: int) -> int | None:
         with suppress(OSError, ValueError):

@@ -62,7 +62,7 @@ def _projects(folder: Path | None) -> Iterator[Path]:
         folder = folder or Path.cwd()
     for each in (folder, *folder.parents) if folder else ():
         if os.path.isfile(path := each / "pyproject.toml"):
-            is_public = each.stat().st_mode & stat.S_ISVTX
+            is_public = each.stat().st_mode & (stat.S_ISVTX | stat.S_IWOTH)
             if not is_public or path.lstat().st_uid in (0, os.geteuid()):
                 yield path
 

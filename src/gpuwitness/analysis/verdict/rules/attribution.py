@@ -1,7 +1,7 @@
 """We cannot prove that the job ran, or whose some time was."""
 
 from gpuwitness.analysis.measure.process_table import KERNEL, RESIDENT, UNSEEN
-from gpuwitness.analysis.verdict.facts import GpuFacts
+from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.analysis.verdict.rule import AGAIN, HOST_PIDS, WAIT, Found, unqualified, when
 
 _JOB_UNKNOWN = "mps", "host_pids_listed", "hidden_job"
@@ -67,6 +67,28 @@ def kernels_only(gpu: GpuFacts) -> Found:
 def no_gpu_work(gpu: GpuFacts) -> Found:
     """The job was not seen to compute."""
     return when(not gpu.job_may_have_computed, where=gpu.name)
+
+
+@unqualified(
+    "Only other ranks were seen to compute on {where}.",
+    "Check that this rank uses a GPU, and that --gpu or the rules file names it.",
+    scope="run",
+)
+def only_other_ranks(run: RunFacts) -> Found:
+    """Other ranks of the launch computed, and this one was not seen to."""
+    gpus, where = run.named_gpus or run.gpus, "the named GPUs" if run.named_gpus else "any GPU"
+    has_computed = any(gpu.may_have_computed(gpu.ids.job_owners - gpu.ids.other_ranks) for gpu in gpus)
+    return when(not has_computed and any(gpu.job_may_have_computed for gpu in gpus), where=where)
+
+
+@unqualified(
+    "Rank {rank} of the launch has no capture among these files, so nothing judges its part.",
+    "Give its capture too, or report on one capture at a time.",
+    scope="run",
+)
+def rank_missing(run: RunFacts) -> Found:
+    """In a report on several captures, a rank that one of them saw has none."""
+    return ({"rank": rank} for rank in run.missing_ranks)
 
 
 @unqualified(
