@@ -1,6 +1,6 @@
 """The Python API and the examples in its docs, with real source processes on the synthetic GPU."""
 
-import re
+import os
 import shutil
 import subprocess
 import sys
@@ -21,6 +21,7 @@ from gpuwitness.sources.procfs import Procfs
 from gpuwitness.sources.runner import selftest_store
 from gpuwitness.sources.runner.observer import describe_host
 from tests.support import recordings
+from tests.support.manual import examples
 
 
 @pytest.fixture(autouse=True)
@@ -35,10 +36,6 @@ def _synthetic_gpu(tmp_path, monkeypatch):
 def pass_selftest():
     host = describe_host(Procfs())
     selftest_store.store(host, SelftestOutcome(UUID, World.driver, host.kernel, True, 0))
-
-
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", (live.ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_importing_the_package_imports_nothing_else():
@@ -145,6 +142,18 @@ def test_the_examples_in_the_docs_run(tmp_path, capsys):
         and "ollama" in printed
         and "start" in printed
     )
+
+
+def test_the_health_monitor_of_the_guide_prints_each_load():
+    (example,) = examples("guides/jetson-monitor.md")
+
+    def stop_at_a_load(*words):
+        if words[0] == os.getpid() and words[-1] != "?":
+            raise StopIteration(words[-1])
+
+    live.take_or_leave()
+    with pytest.raises(StopIteration, match=r"^(99|100)%"):
+        exec(example, {"print": stop_at_a_load})
 
 
 def test_the_json_example_runs_on_python_3_6(tmp_path):

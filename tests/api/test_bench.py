@@ -14,6 +14,7 @@ from fakes.cuda import FakeCuda
 from gpuwitness.pipelines.bench import observer
 from gpuwitness.report.timing import SavedTimings
 from gpuwitness.units import US
+from tests.support.manual import examples
 
 
 @pytest.fixture
@@ -126,3 +127,8 @@ def test_without_any_evidence_it_still_times(cuda, monkeypatch):
 def test_bad_arguments(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         gpuwitness.bench(print, **options)
+
+
+def test_the_manuals_comparison(cuda, capsys):
+    exec(examples("bench.md")[1], {"gpuwitness": gpuwitness, "baseline": work(300), "candidate": work(600)})
+    assert capsys.readouterr().out.startswith("slower ")

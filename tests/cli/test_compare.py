@@ -1,5 +1,6 @@
 """`gpuwitness compare`, on real recordings, on those with planted changes, and on synthetic timings."""
 
+import copy
 import gzip
 import json
 import shutil
@@ -100,6 +101,20 @@ def judged(base, new, *assume):
 )
 def test_a_slowdown_beside_a_full_load_is_held_against_the_clocks(base_mhz, new_mhz, expected):
     assert judged(planted(ALONE, 0.95, base_mhz), planted(BESIDE, 1, new_mhz)) == expected
+
+
+def test_kernels_that_are_launched_on_inputs_of_two_sizes_do_not_leave_a_whole_model_unknown():
+    training = planted(DATA / "training-with-stalls.gpuw")
+    assert judged(training, training) == "same"
+    kernels = training.gpus[0].processes[0].activity.kernels
+    noisy = next(
+        k
+        for k in kernels
+        if "multi_tensor" in k.name and k.clean_median_high_ns > 1.2 * k.clean_median_low_ns
+    )
+    slower = copy.deepcopy(training)
+    slower.gpus[0].processes[0].activity.kernels[kernels.index(noisy)].clean_mean_ns *= 1.2
+    assert judged(training, slower) == "too_noisy"
 
 
 def test_what_slows_without_preempting_leaves_only_one_direction_open():

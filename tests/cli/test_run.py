@@ -144,6 +144,13 @@ def test_retry_stops_at_the_first_exclusive_run(run, tmp_path):
     assert (result.returncode, result.stdout) == (0, "run\nrun\n")
 
 
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="there is a GPU here")
+def test_without_a_gpu_the_job_is_not_retried():
+    line = [sys.executable, "-m", "gpuwitness", "run", "--retry", "5", "--", "echo", "run"]
+    result = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (122, "run\n")
+
+
 def test_failed_job_is_not_retried(run):
     assert run("--retry", 5, "--", "sh", "-c", "echo run; exit 7").stdout == "run\n"
 

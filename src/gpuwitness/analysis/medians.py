@@ -1,4 +1,4 @@
-"""Medians and their ratios with 95% intervals, which assume nothing about the distribution."""
+"""Medians and their ratios with 95% intervals, which assume nothing about the distribution; and means."""
 
 import math
 from typing import Literal, NamedTuple
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 LEAST_COUNT = 6
 """The extremes of fewer values hold the median less than 95 times in 100."""
+_LEAST_FOR_MEAN = 30
 
 
 class Estimate(NamedTuple):
@@ -29,6 +30,14 @@ def median(values: ArrayLike) -> Estimate | None:
 def count_outside(count: int) -> int | None:
     """How many of so many values lie beyond each end of their median's interval. None if it has none."""
     return None if count < LEAST_COUNT else max(0, math.floor((count - 1) / 2 - 0.98 * math.sqrt(count)))
+
+
+def mean(value: float, deviation: float, count: int) -> Estimate | None:
+    """This interval takes the mean to be normally distributed, so it needs more values."""
+    error = 2 * deviation / math.sqrt(count or 1)
+    return (
+        Estimate(value, value - error, value + error) if count >= _LEAST_FOR_MEAN and error < value else None
+    )
 
 
 def ratio(new: Estimate, base: Estimate) -> Estimate:

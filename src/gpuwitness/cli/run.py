@@ -209,6 +209,8 @@ def _run_until_exclusive(request: requests.Request, wait: bool, retries: int, to
         end = outcome.end
         if outcome.report.verdict == "exclusive" or end.status or end.timed_out or outcome.was_interrupted:
             break
+        if not outcome.report.gpus:  # another try would find none either
+            break
     return outcome
 
 

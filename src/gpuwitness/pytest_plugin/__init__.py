@@ -39,7 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="PID_OR_NAME",
         help="Excuse this process. May be repeated.",
     )
-    option("--gpuwitness-save", metavar="FILE", help="Save the results of gpu_bench for gpuwitness compare.")
+    option("--gpuwitness-save", metavar="FILE", help="With --gpuwitness, save the results of gpu_bench.")
 
 
 def pytest_configure(config: pytest.Config) -> None:

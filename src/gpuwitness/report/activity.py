@@ -110,6 +110,8 @@ class Launches(msgspec.Struct, kw_only=True):
     clean_median_high_ns: int | None = None
     clean_p25_ns: int | None = None
     clean_p75_ns: int | None = None
+    clean_mean_ns: int | None = None
+    clean_stdev_ns: int | None = None
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
 

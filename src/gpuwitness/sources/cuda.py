@@ -20,7 +20,8 @@ class Cuda:
             self._library = ctypes.PyDLL("libcuda.so.1")  # it keeps the GIL, so no thread delays a timestamp
             self._blocking = ctypes.CDLL("libcuda.so.1")
         except OSError as error:
-            raise GpuwitnessError(f"the CUDA driver library cannot be loaded: {error}") from error
+            cause = f"the CUDA driver library cannot be loaded: {error}"
+            raise GpuwitnessError(f"{cause}. Run gpuwitness doctor to see why.") from error
         self._check("cuInit", self._blocking.cuInit(0))
 
     @contextmanager

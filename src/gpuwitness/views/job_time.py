@@ -51,9 +51,11 @@ def waits(rows: Sequence[ProcessReport], indent: str, width: int) -> list[str]:
     unsure = [row for row in rows if row.waited_ns is None and row.waited_high_ns]
     if unsure:
         most = format_duration(sum(row.waited_high_ns or 0 for row in unsure))
-        lacks_launches = not any(row.activity and row.activity.has_launch_times for row in unsure)
         said.append(f"Waits for the engine took up to {most} in all.")
-        said += ["Launch times, which --kernels records, would tell."] * lacks_launches
+        if not (recorded := [row.activity for row in unsure if row.activity]):
+            said.append("Launch times, which --kernels records, would tell.")
+        elif not any(each.has_launch_times for each in recorded):
+            said.append("The kernels were recorded without their launch times.")
     return wrap(" ".join(said), indent, width)
 
 
@@ -102,7 +104,7 @@ def gaps(activity: ActivityReport, origin_ns: int, top: int, width: int) -> Iter
         ]
         for group in groups
     ]
-    header = ["times", "idle for", "first at", "in range" * any(row[-1] for row in rows)]
+    header = ["idle gaps", "each", "first at", "in range" * any(row[-1] for row in rows)]
     yield from _table(header, rows, (activity.long_gap_count or 0) - sum(map(len, groups)), right=range(3))
 
 

@@ -12,11 +12,13 @@ from gpuwitness.report import (
     GpuReport,
     JobReport,
     JobUse,
+    Period,
     Presence,
     ProcessReport,
     Reason,
     Report,
 )
+from gpuwitness.report.activity import ActivityReport
 from gpuwitness.report.figures import Figures
 from gpuwitness.report.labels import name_text, pid_text
 from gpuwitness.units import SECOND, format_bytes, format_duration, format_energy, plural
@@ -165,8 +167,10 @@ def _processes(gpu: GpuReport, origin_ns: int) -> Iterator[str]:
     yield from (f"  {line}" for line in lines)
     if (more := len(gpu.processes) - _MOST_ROWS) > 0:
         yield f"  and {plural(more, 'more process')}, which --json lists"
+    if gpu.window and any(map(shown_visit, gpu.processes)):
+        yield f"  The others' rows cover only the job's window, {_when(gpu.window, origin_ns)}"
     if gpu.switching_ns and gpu.switching_ns > 0.005 * (gpu.busy_ns or 0):
-        yield f"  Switching between them took {format_duration(gpu.switching_ns)}"
+        yield f"  All switches on this GPU took {format_duration(gpu.switching_ns)}"
 
 
 def visit_of(row: ProcessReport) -> Presence | None:
@@ -175,14 +179,27 @@ def visit_of(row: ProcessReport) -> Presence | None:
     return visit if visit and ran and ran.start_ns <= visit.start_ns and visit.end_ns <= ran.end_ns else None
 
 
+def shown_visit(row: ProcessReport) -> Presence | None:
+    """Of a neighbour, what matters is the part that fell in the job's window."""
+    visit = visit_of(row)
+    return visit if visit and visit.held_ns is not None and row.role != "job" else None
+
+
+def time_on_gpu(row: ProcessReport) -> Period | Presence | ActivityReport | None:
+    """From its first stay to its last, or else by its recorded work."""
+    return row.ran if row.stays or row.held_ns else row.activity or (row.ran if row.role == "job" else None)
+
+
+def _when(period: Period | Presence | ActivityReport, origin_ns: int) -> str:
+    start, end = (f"{(t_ns - origin_ns) / SECOND:.3f}" for t_ns in (period.start_ns, period.end_ns))
+    return f"at {start} s" if period.end_ns - period.start_ns < SECOND // 1000 else f"{start} to {end} s"
+
+
 def _process(row: ProcessReport, gpu: GpuReport, origin_ns: int) -> list[str]:
-    when, ran = "", row.ran if row.stays else row.activity or (row.ran if row.role == "job" else None)
-    if (visit := visit_of(row)) and visit.held_ns is not None and row.role != "job":
-        # Of a neighbour, what matters is the part that fell in the job's window.
+    ran = time_on_gpu(row)
+    if visit := shown_visit(row):
         row, ran = replace(row, **Figures.of(visit)._asdict(), stays=visit.stays), visit
-    if ran:
-        start, end = (f"{(t_ns - origin_ns) / SECOND:.3f}" for t_ns in (ran.start_ns, ran.end_ns))
-        when = f"at {start} s" if ran.end_ns - ran.start_ns < SECOND // 1000 else f"{start} to {end} s"
+    when = _when(ran, origin_ns) if ran else ""
     if (
         gpu.window
         and row.role != "job"

@@ -1,6 +1,7 @@
 """The verdict of each row, and of the whole."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gpuwitness.analysis.comparison.measurements import Key, Measurement, Measurements
@@ -27,7 +28,7 @@ def decide(base: Measurements, new: Measurements, criteria: Criteria, are_kernel
         base | new, key=lambda key: -max(each[key].duration_ns for each in (base, new) if key in each)
     )
     rows = {key: _row(key, base.get(key), new.get(key), criteria) for key in keys}
-    unknown = [key for key, row in rows.items() if row.verdict == "unknown"]
+    unknown = {key: row for key, row in rows.items() if row.verdict == "unknown"}
     comparison = FileComparison(
         verdict="unknown", max_slowdown_percent=criteria.max_slowdown_percent, rows=[]
     )
@@ -35,15 +36,35 @@ def decide(base: Measurements, new: Measurements, criteria: Criteria, are_kernel
         if not are_kernels:
             for key in new.keys() - base.keys():  # an added benchmark has nothing to be slower than
                 rows[key].counts = False
-        elif max(_percent_of(unknown, each) for each in (base, new)) <= criteria.max_slowdown_percent:
+        elif _most_added_percent(unknown, base, new) <= criteria.max_slowdown_percent:
             for key in unknown:
-                rows[key].counts = (rows[key].low or 0) > criteria.limit
+                rise = _rise_of_mean(rows[key], base.get(key), new.get(key))
+                rows[key].counts = max(rows[key].low or 0, rise.low if rise else 0) > criteria.limit
     comparison.rows = sorted(rows.values(), key=lambda row: (not row.counts, _WORST_FIRST.index(row.verdict)))
     comparison.verdict = comparison.rows[0].verdict
     same = [each[key] for key, row in rows.items() if row.verdict == "same" for each in (base, new)]
     if "same-clocks" not in criteria.assume and any(each.sm_clock_mhz is None for each in same):
         comparison.notes.append("Not all clocks were recorded. A higher one in NEW could hide a slowdown.")
     return comparison
+
+
+def _most_added_percent(unknown: Mapping[Key, Row], base: Measurements, new: Measurements) -> float:
+    """To the time of all kernels. A noisy one counts by the rise of its mean, and any other in full."""
+    others, added, errors = set(unknown), 0.0, []
+    for key, row in unknown.items():
+        if rise := _rise_of_mean(row, base.get(key), new.get(key)):
+            others.remove(key)
+            percent = _percent_of([key], base)
+            percent_at_same_clocks = percent / min(_clock_factors(base[key], new[key]))
+            added += max(percent_at_same_clocks * rise.value - percent, 0)
+            errors.append(percent_at_same_clocks * (rise.high - rise.value))
+    return added + math.hypot(*errors) + max(_percent_of(others, each) for each in (base, new))
+
+
+def _rise_of_mean(row: Row, base: Measurement | None, new: Measurement | None) -> Estimate | None:
+    """Only where noise is all that keeps the row from a verdict."""
+    is_noisy = row.reason and row.reason.code == "too_noisy"
+    return ratio(new.mean, base.mean) if is_noisy and base and new and base.mean and new.mean else None
 
 
 def _percent_of(keys: Collection[Key], measurements: Measurements) -> float:
@@ -92,16 +113,23 @@ def _judge(measured: Estimate, base: Measurement, new: Measurement, criteria: Cr
 def _doubt_of_clocks(
     measured: Estimate, base: Measurement, new: Measurement, outcome: Outcome, limit: float
 ) -> Reason | None:
-    """A kernel's time follows the SM clock, the memory clock, neither, or something in between."""
-    pairs = {
-        "SM": (base.sm_clock_mhz, new.sm_clock_mhz),
-        "memory": (base.memory_clock_mhz, new.memory_clock_mhz),
-    }
-    changed = {name: (then, now) for name, (then, now) in pairs.items() if then and now and then != now}
-    factors = [1, *(then / now for then, now in changed.values())]
+    changed, factors = _changed_clocks(base, new), _clock_factors(base, new)
     least, most = measured.low / max(factors), measured.high / min(factors)
     if least > limit if outcome == "slower" else most < 1 / limit if outcome == "faster" else most <= limit:
         return None
     clocks = ", ".join(f"{name} {then:,.0f} to {now:,.0f} MHz" for name, (then, now) in changed.items())
     do = "hide a slowdown" if outcome == "same" else "explain the difference"
     return reason("clocks_differ", do=do, clocks=clocks)
+
+
+def _changed_clocks(base: Measurement, new: Measurement) -> dict[str, tuple[float, float]]:
+    pairs = {
+        "SM": (base.sm_clock_mhz, new.sm_clock_mhz),
+        "memory": (base.memory_clock_mhz, new.memory_clock_mhz),
+    }
+    return {name: (then, now) for name, (then, now) in pairs.items() if then and now and then != now}
+
+
+def _clock_factors(base: Measurement, new: Measurement) -> list[float]:
+    """A kernel's time follows the SM clock, the memory clock, neither, or something in between."""
+    return [1, *(then / now for then, now in _changed_clocks(base, new).values())]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from gpuwitness.analysis.medians import Estimate
+from gpuwitness.analysis.medians import Estimate, mean
 from gpuwitness.analysis.verdict.copies import COPY_BUDGET_PERCENT
 from gpuwitness.evidence.activity import Dimensions
 from gpuwitness.report import GpuReport, Reason, Report
@@ -47,6 +47,8 @@ class Measurement(NamedTuple):
     may_be_low: bool = False
     """The doubt holds in both directions."""
     timer: str | None = None
+    mean: Estimate | None = None
+    """Of the clean launches. Where they have two lengths, it is steadier than a median between those."""
 
 
 Measurements = dict[Key, Measurement]
@@ -122,7 +124,8 @@ def _of_launches(launches: Launches, gpu: GpuReport) -> Measurement:
         error_ns = max(_HALF_TICK_NS, _HALF_BIN * estimate.value)
         estimate = Estimate(estimate.value, max(estimate.low - error_ns, 1), estimate.high + error_ns)
     clocks = launches.sm_clock_mhz, launches.memory_clock_mhz
-    return Measurement(times[0], estimate, *clocks, _named(gpu.name), launches.duration_ns)
+    average = mean(launches.clean_mean_ns or 0, launches.clean_stdev_ns or 0, launches.clean_count or 0)
+    return Measurement(times[0], estimate, *clocks, _named(gpu.name), launches.duration_ns, mean=average)
 
 
 def _estimate(median_ns: int | None, low_ns: int | None, high_ns: int | None) -> Estimate | None:
@@ -156,6 +159,7 @@ def _joined(parts: list[Measurement]) -> Measurement:
         memory_clock_mhz=_clock_mhz([part.memory_clock_mhz for part in parts]),
         gpus=gpus,
         duration_ns=duration_ns,
+        mean=parts[0].mean if len(parts) == 1 else None,
     )
 
 

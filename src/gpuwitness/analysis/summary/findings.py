@@ -24,7 +24,7 @@ _Found = Iterator[tuple[int, Reason]]
 
 
 def findings(gpus: Sequence[GpuReport]) -> list[Reason]:
-    """The dearest first. Without a job they are about every process whose work was recorded."""
+    """The costliest first. Without a job they are about every process whose work was recorded."""
     found: list[tuple[int, Reason]] = []
     used = [gpu for gpu in gpus if gpu.job or any(row.activity for row in gpu.processes)]
     for gpu in used:

@@ -35,6 +35,8 @@ def _fill(launches: Launches, times: LaunchTimes, numbers: Collection[int], know
         launches.clean_count, launches.clean_median_ns = clean.count, clean.quantile(0.5)
         launches.clean_median_low_ns, launches.clean_median_high_ns = clean.median_interval()
         launches.clean_p25_ns, launches.clean_p75_ns = clean.quantile(0.25), clean.quantile(0.75)
+        launches.clean_mean_ns = round(clean.sum / clean.count) if clean.count else None
+        launches.clean_stdev_ns = clean.deviation()
         launches.sm_clock_mhz = _clock_mhz(times.sm_clocks.of(numbers), clean.count)
         launches.memory_clock_mhz = _clock_mhz(times.memory_clocks.of(numbers), clean.count)
 

@@ -104,12 +104,11 @@ def _count(count: int | None) -> str | None:
 
 
 def _process(gpu: GpuReport, row: ProcessReport, links: Links) -> Row:
-    """Of a neighbour, what matters is the part that fell in the job's window."""
     figures = {"Busy": text.busy(row), "Held": _duration(row.held_ns), "Stays": _count(row.stays)}
     cells: Row = dict(figures)
-    ran, has_more = row.ran if row.stays else row.activity or row.ran, False
+    ran, has_more = text.time_on_gpu(row) or row.ran, False
     notes = [f"excused by {row.excused_by}"] if row.excused_by else []
-    if (visit := text.visit_of(row)) and visit.held_ns is not None and row.role != "job":
+    if visit := text.shown_visit(row):
         inside, ran = [text.busy(visit), _duration(visit.held_ns), _count(visit.stays)], visit
         has_more = row.held_ns != visit.held_ns
         # The period took only a part of a sample.

@@ -33,6 +33,13 @@ class Histogram:
             return None, None
         return round(self._at(outside)), round(self._at(self.count - 1 - outside))
 
+    def deviation(self) -> int | None:
+        """The standard deviation."""
+        if self.count < 2:
+            return None
+        counts = self._bins[_COUNT]
+        return round(math.sqrt(np.cov(self._bins[_SUM] / counts, fweights=counts)))
+
     def _at(self, rank: float) -> float:
         _, count, total = self._bins[:, self._ranks.searchsorted(rank, "right")].tolist()
         return float(total / count)
