@@ -60,7 +60,8 @@ def machine(tmp_path, start):  # noqa: F811
         def launch(self, name, *lines):
             """A shell script of that name starts them, each in a shell of its own if it is a launcher."""
             lines = [shlex.join(["sh", "-c", f"{line}; :"]) if name in LAUNCHERS else line for line in lines]
-            (script := tmp_path / name).write_text('for line; do eval "$line &"; done; wait')
+            if not (script := tmp_path / name).exists():  # or else an earlier launch may be reading it
+                script.write_text('for line; do eval "$line &"; done; wait')
             return start(["sh", script, *lines], cwd=tmp_path)
 
         def reports(self, *launchers):

@@ -1,5 +1,6 @@
 """The manual's Python examples that need a GPU. `tests/api/` runs the others."""
 
+import json
 import subprocess
 import sys
 
@@ -70,7 +71,8 @@ def test_ranges(folder):
 
 def test_the_probe(folder):
     needs("cupy")
-    output_of(folder, PROBED + examples("timeline.md")[0])
-    timeline = [sys.executable, "-m", "gpuwitness", "timeline", "work.blocks", "-o", "work.pftrace"]
-    subprocess.run(timeline, cwd=folder, check=True)
-    assert (folder / "work.pftrace").stat().st_size
+    gpu.run(folder, [sys.executable, "-c", PROBED + examples("timeline.md")[0]], "-o", "work.gpuw")
+    timeline = ["timeline", "work.gpuw", "--blocks", "work.blocks", "-o", "work.jsonl"]
+    subprocess.run([sys.executable, "-m", "gpuwitness", *timeline], cwd=folder, check=True)
+    events = map(json.loads, (folder / "work.jsonl").read_text().splitlines())
+    assert sum(event["kind"] == "block" for event in events) == 64

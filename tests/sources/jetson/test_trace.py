@@ -150,7 +150,9 @@ def test_a_holder_without_root_gets_the_trace_back_after_an_overflow(run, linger
     board = {"uid": 1000, "groups": ("video", "debug"), "starved": range(at(0.5), at(1.3))}
     jetson, truth = scene(*loads, linger_ns=linger_ns, **board)
     report = run(jetson, 5, job=False)
-    assert by_pid(report)[OTHER].busy_ns == pytest.approx(truth[OTHER], rel=0.25)
+    later = by_pid(report)[OTHER]
+    assert later.stays == 200
+    assert later.busy_low_ns <= truth[OTHER] <= min(later.busy_high_ns, later.held_ns)
     assert any("switched on again" in reason.message for reason in report.reasons)
 
 
