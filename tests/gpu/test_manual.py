@@ -71,8 +71,8 @@ def test_ranges(folder):
 
 def test_the_probe(folder):
     needs("cupy")
-    gpu.run(folder, [sys.executable, "-c", PROBED + examples("timeline.md")[0]], "-o", "work.gpuw")
-    timeline = ["timeline", "work.gpuw", "--blocks", "work.blocks", "-o", "work.jsonl"]
+    gpu.run(folder, [sys.executable, "-c", PROBED + examples("timeline.md")[0]])
+    timeline = ["timeline", "run.gpuw", "--blocks", "work.blocks", "-o", "work.jsonl"]
     subprocess.run([sys.executable, "-m", "gpuwitness", *timeline], cwd=folder, check=True)
     events = map(json.loads, (folder / "work.jsonl").read_text().splitlines())
     assert sum(event["kind"] == "block" for event in events) == 64
