@@ -31,6 +31,8 @@ def output_of(line, folder):
     env = {**os.environ, "XDG_STATE_HOME": str(folder), "HOME": str(folder)}
     output = subprocess.run(line, cwd=folder, env=env, stdout=subprocess.PIPE, text=True, timeout=90).stdout
     print(output)
+    for capture in folder.glob("*.gpuw"):
+        gpu.keep(capture, capture.stem)
     return output
 
 

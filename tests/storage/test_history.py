@@ -17,6 +17,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 import gpuwitness
+from fakes import paths
 from fakes.cluster import START_NS, WALL_NS, Crowd
 from gpuwitness.cli import cli
 from gpuwitness.errors import GpuwitnessError
@@ -257,6 +258,17 @@ def test_totals(history):
     lines = report(history, "--by", "user", "--from", "-10s").stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["user", "ada", "bo", "cy", "root"]
     assert report(history, "--csv").exit_code == report(history, "--by=job", "--csv", "--json").exit_code == 2
+
+
+def test_copy_load_is_not_a_process():
+    capture = paths.ROOT / "tests" / "data" / "engines" / "tenth-beside-copier.format-1.gpuw"
+    totals = json.loads(report(capture, "--by", "user", "--json").stdout)["totals"]
+    assert {each["name"]: each["processes"] for each in totals} == {"(unknown)": 0, "root": 2}
+
+
+def test_the_summary_says_what_its_seconds_count_from(history):
+    lines = report(history, "--from", "2026-03-01T14:00:30Z").stdout.splitlines()
+    assert lines[1] == "  Times are seconds since 2026-03-01 14:00:30 UTC"
 
 
 def test_totals_do_not_count_a_gpu_twice(history):

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator
+from datetime import datetime, timezone
 
 import click
 from msgspec.structs import replace
@@ -56,6 +57,13 @@ def origin_of(report: Report, path: str | None = None) -> int:
     return (part.job or part).start_ns or 0
 
 
+def date(unix_ns: int) -> str:
+    try:
+        return f"{datetime.fromtimestamp(unix_ns // SECOND, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+    except (OverflowError, ValueError):
+        return UNKNOWN
+
+
 def label(row: ProcessReport) -> str:
     return printable(
         name_text(
@@ -100,6 +108,8 @@ def _job(report: Report) -> Iterator[str]:
         yield f"  {shorten(printable(line), 60)}  {_ending(job)}"
         yield from [f"  Rules from {printable(job.rules.file)}"] if job.rules.file else []
         yield from [f"  {period}"] if (period := period_line(report)) else []
+    elif report.start_ns and not report.files:  # one capture or history; a profile may have no date
+        yield f"  Times are seconds since {date(report.start_ns)}"
 
 
 def period_line(report: Report) -> str:

@@ -1,6 +1,6 @@
 """Watches PyTorch work whose context exists already, and prints verdicts and costs as JSON.
 
-With the argument CUE, it writes to that FIFO in its 20th region.
+Its captures go to the current folder. With the argument CUE, it writes to that FIFO in its 20th region.
 """
 
 import json
@@ -24,7 +24,7 @@ def step():
 def judge(steps, cue=None):
     step()
     began = time.perf_counter()
-    with gpuwitness.watch() as watch:
+    with gpuwitness.watch(output=f"watch-{steps}.gpuw") as watch:
         entered = time.perf_counter()
         for number in range(steps):
             with watch.region("step"):

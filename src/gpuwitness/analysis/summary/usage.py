@@ -27,6 +27,7 @@ class Usage(msgspec.Struct):
     busy_high_ns: int | None
     held_ns: int | None
     processes: int
+    """Those that were seen. Time without an owner, such as copy load, adds none."""
     energy_joules: float | None = None
     """An allocation by busy time. Idle energy has a row of its own, "(idle)"."""
 
@@ -46,7 +47,8 @@ def usage_by(report: Report, by: str, gpus: Sequence[str] = ()) -> list[Usage]:
             # A profile has its own process's time, but a capture of that time may have it too.
             is_unseen = gpu.evidence == "none" and (not row.busy_ns or gpu.file in beside_a_capture)
             groups[name].append(replace(row, **Figures()._asdict()) if is_unseen else row)
-            processes[name].add((machines.get(gpu.file), identity(row)))
+            if row.pid is not None or row.driver_pid is not None:
+                processes[name].add((machines.get(gpu.file), identity(row)))
     sums = {name: Figures.total(rows)._asdict() for name, rows in groups.items()}
     joules = {name: known_joules(row.energy_joules for row in rows) for name, rows in groups.items()}
     totals = [

@@ -5,7 +5,6 @@ import hashlib
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from functools import cache
 from importlib.resources import files
 
@@ -17,7 +16,7 @@ from markupsafe import Markup
 from gpuwitness import __version__
 from gpuwitness.report import Report
 from gpuwitness.report.bars import Timeline
-from gpuwitness.units import SECOND, format_bytes, format_duration, format_share
+from gpuwitness.units import format_bytes, format_duration, format_share
 from gpuwitness.views import memory, text
 from gpuwitness.views.html import charts, tables
 from gpuwitness.views.html.links import Link
@@ -83,7 +82,7 @@ def _template() -> jinja2.Template:
         busy=text.busy,
         command=lambda words: shorten(shlex.join(words), 200),
         count=lambda count: None if count is None else f"{count:,}",
-        date=_date,
+        date=text.date,
         duration=lambda ns: None if ns is None else format_duration(ns),
         share=format_share,
         json=lambda data: Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
@@ -98,10 +97,3 @@ def _shown(value: object) -> object:
     if value is None:
         return text.UNKNOWN
     return printable(value) if type(value) is str else value
-
-
-def _date(t_ns: int) -> str:
-    try:
-        return f"{datetime.fromtimestamp(t_ns // SECOND, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-    except (OverflowError, ValueError):
-        return text.UNKNOWN
