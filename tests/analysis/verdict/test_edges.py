@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fakes import scenario_evidence
 from fakes.driver import UUID, Task
 from fakes.replay import SUBREAPER_PID
-from fakes.scenarios import Pause, Staged
+from fakes.scenarios import Pause, Staged, Transfer
 from fakes.synthetic import (
     ALONE,
     GPU_EPOCH_NS,
@@ -320,3 +320,14 @@ def test_a_late_trace_that_then_fails_has_not_covered_the_time_since_its_last_fr
     scene.stopped["trace"] = [Pause(3300, 4400)]
     scene.schedule()
     assert codes(report_of(scenario_evidence.frames(scene))) == {"trace_unavailable"}
+
+
+@pytest.mark.parametrize("answer_ms", [125, 330])
+def test_a_copier_that_leaves_while_the_driver_keeps_a_poll_waiting(answer_ms):
+    """The poll is stamped at 20 ms, and already lacks the copier, which works beside the job until 105."""
+    scene = Staged(700, uid=0, slow_lists=[Pause(4, answer_ms)])
+    scene.hold("job", 6, 600, [(100, 120)])
+    copier = scene.hold("neighbour", until=105)
+    scene.transfers.append(Transfer(copier, "copy", -1000, 105))
+    scene.schedule()
+    assert report_of(scenario_evidence.frames(scene)).verdict != "exclusive"

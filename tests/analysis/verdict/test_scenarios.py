@@ -104,6 +104,7 @@ FOUND_BY_LONGER_RUNS = {
     "a later process of the job behind the display's pid 0": [281689],
     "a pid that is reused within one pause": [288473, 396941],
     "a pid that is reused between two prompt polls": [393833],
+    "a copier that leaves while the driver keeps a poll waiting": [667019],
 }
 
 

@@ -28,6 +28,8 @@ class ContextLifetime:
     """The first poll after that, unless it is still listed."""
     proven_until_ns: int | None = None
     """The same, or the last poll with it if the next was late."""
+    gone_by_ns: int = FOREVER
+    """The latest that it can have gone. The driver may answer a poll at any time before the next."""
     kinds: set[ContextKind] = field(default_factory=set)
     memory_bytes: int | None = None
     peak_memory_bytes: int | None = None
@@ -40,6 +42,9 @@ class ContextLifetime:
 
     def overlaps(self, start_ns: int, end_ns: int) -> bool:
         return self.first_ns <= end_ns and (self.gone_ns is None or self.gone_ns > start_ns)
+
+    def may_overlap(self, start_ns: int, end_ns: int) -> bool:
+        return self.first_ns <= end_ns and self.gone_by_ns > start_ns
 
 
 class ProcessList:
@@ -55,6 +60,7 @@ class ProcessList:
         self.pauses: list[Interval] = []
         """Between two polls, and long enough for a process to come, work and go."""
         self._recent: dict[Owner, ContextLifetime] = {}
+        self._last_gone: list[ContextLifetime] = []
         self._process_table = process_table
         self._listed: dict[int, Owner] = {}
         self._started = False
@@ -66,10 +72,14 @@ class ProcessList:
     def add(self, census: Census) -> None:
         listed = {holder.pid: self._holder(holder.pid, census.t_ns) for holder in census.holders}
         previous_ns = census.t_ns if census.previous_ns is None else census.previous_ns
-        for owner in set(self._listed.values()) - set(listed.values()):
-            lifetime = self.lifetimes[owner]
+        for lifetime in self._last_gone:
+            if lifetime.gone_ns == previous_ns:
+                lifetime.gone_by_ns = census.t_ns
+        self._last_gone = [self.lifetimes[p] for p in set(self._listed.values()) - set(listed.values())]
+        for lifetime in self._last_gone:
             lifetime.last_ns = max(lifetime.last_ns, census.previous_ns or 0)
             lifetime.gone_ns, lifetime.memory_bytes = census.t_ns, None
+            lifetime.gone_by_ns = census.t_ns + SHORTEST_CONTEXT_NS  # a later next poll is always recorded
             is_late = census.t_ns - previous_ns > PROMPT_POLL_NS
             lifetime.proven_until_ns = previous_ns if is_late else census.t_ns
         for holder in census.holders:
@@ -77,6 +87,7 @@ class ProcessList:
             lifetime = self._recent[listed[holder.pid]] = self.lifetimes.setdefault(listed[holder.pid], new)
             lifetime.last_ns, lifetime.memory_bytes = census.t_ns, holder.memory_bytes
             lifetime.gone_ns = lifetime.proven_until_ns = None
+            lifetime.gone_by_ns = FOREVER
             lifetime.kinds.update(holder.kinds)
             if holder.memory_bytes is not None:
                 lifetime.peak_memory_bytes = max(lifetime.peak_memory_bytes or 0, holder.memory_bytes)

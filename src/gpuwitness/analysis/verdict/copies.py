@@ -13,7 +13,6 @@ from gpuwitness.analysis.verdict.neighbours import EXCUSED, Neighbours
 from gpuwitness.analysis.verdict.roles import Roles
 from gpuwitness.evidence.job import Rules
 from gpuwitness.intervals import Interval
-from gpuwitness.units import FOREVER
 
 COPY_BUDGET_PERCENT = 1.0
 """Of the link's time, over the window and in each of its seconds, for the job's copies and anyone else's."""
@@ -50,7 +49,7 @@ class CopyFacts:
     def _is_suspect(self, owner: Owner) -> bool:
         """Idle is: only the driver's own thread ran, from a moment without copies until the window's end."""
         lifetime, neighbours = self._ids.lifetimes[owner], self._neighbours
-        if self._roles[owner] in EXCUSED or not lifetime.overlaps(*self._window):
+        if self._roles[owner] in EXCUSED or not lifetime.may_overlap(*self._window):
             return False
         if not neighbours.are_tolerated:  # a tolerated intruder stays a suspect; any other is contention
             has_computed = neighbours.intruders.keys() & {owner, *self._ids.candidate_pids(owner)}
@@ -95,7 +94,7 @@ class CopyFacts:
         An intruder is a suspect here too, since it may copy between its stays.
         """
         ids, roles = self._ids, self._roles
-        holders = (p for p, t in ids.lifetimes.items() if roles[p] not in EXCUSED and t.overlaps(*part))
+        holders = (p for p, t in ids.lifetimes.items() if roles[p] not in EXCUSED and t.may_overlap(*part))
         awake = [owner for owner in holders if not self._engines.is_idle(owner, part)]
         spans = (ids.device.traced.whole(p) for p in self._neighbours.intruders if not ids.lifetime(p))
         has_unlisted = any(
@@ -137,5 +136,5 @@ class CopyFacts:
         if self.has_unlisted_suspect:
             return self._window
         lifetimes = [self._ids.lifetimes[owner] for owner in self.suspects]
-        start_ns, end_ns = min(t.absent_ns for t in lifetimes), max(t.gone_ns or FOREVER for t in lifetimes)
+        start_ns, end_ns = min(t.absent_ns for t in lifetimes), max(t.gone_by_ns for t in lifetimes)
         return Interval(max(start_ns, self._window.start_ns), min(end_ns, self._window.end_ns))

@@ -54,7 +54,9 @@ class GpuFacts:
         self.roles = Roles(ids, options, window, self.coverage.census_is_timely)
         self.neighbours = Neighbours(ids, options, window, self.roles, self.coverage)
         self.copies = window and CopyFacts(ids, options, window, self.roles, self.coverage, self.neighbours)
-        self.holders = [owner for owner, t in ids.lifetimes.items() if t.overlaps(*window)] if window else []
+        self.holders = (
+            [owner for owner, t in ids.lifetimes.items() if t.may_overlap(*window)] if window else []
+        )
         """Those that were listed with a context in the window."""
 
     def is_excused(self, owner: Owner) -> bool:

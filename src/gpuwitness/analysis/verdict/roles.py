@@ -64,7 +64,7 @@ class Roles:
             owner
             for owner, lifetime in self._ids.lifetimes.items()
             if lifetime.absent_ns <= end_ns + LISTED_LATE_NS
-            and lifetime.overlaps(start_ns, FOREVER)
+            and lifetime.may_overlap(start_ns, FOREVER)
             and self._ids.is_hidden(owner)
         ]
 
