@@ -28,7 +28,8 @@ def decide(base: Measurements, new: Measurements, criteria: Criteria, are_kernel
         base | new, key=lambda key: -max(each[key].duration_ns for each in (base, new) if key in each)
     )
     rows = {key: _row(key, base.get(key), new.get(key), criteria) for key in keys}
-    unknown = {key: row for key, row in rows.items() if row.verdict == "unknown"}
+    unknown = [key for key, row in rows.items() if row.verdict == "unknown"]
+    rises = {key: _rise_of_mean(rows[key], base.get(key), new.get(key)) for key in unknown}
     comparison = FileComparison(
         verdict="unknown", max_slowdown_percent=criteria.max_slowdown_percent, rows=[]
     )
@@ -36,9 +37,8 @@ def decide(base: Measurements, new: Measurements, criteria: Criteria, are_kernel
         if not are_kernels:
             for key in new.keys() - base.keys():  # an added benchmark has nothing to be slower than
                 rows[key].counts = False
-        elif _most_added_percent(unknown, base, new) <= criteria.max_slowdown_percent:
-            for key in unknown:
-                rise = _rise_of_mean(rows[key], base.get(key), new.get(key))
+        elif _most_added_percent(rises, base, new) <= criteria.max_slowdown_percent:
+            for key, rise in rises.items():
                 rows[key].counts = max(rows[key].low or 0, rise.low if rise else 0) > criteria.limit
     comparison.rows = sorted(rows.values(), key=lambda row: (not row.counts, _WORST_FIRST.index(row.verdict)))
     comparison.verdict = comparison.rows[0].verdict
@@ -48,17 +48,18 @@ def decide(base: Measurements, new: Measurements, criteria: Criteria, are_kernel
     return comparison
 
 
-def _most_added_percent(unknown: Mapping[Key, Row], base: Measurements, new: Measurements) -> float:
+def _most_added_percent(rises: Mapping[Key, Estimate | None], base: Measurements, new: Measurements) -> float:
     """To the time of all kernels. A noisy one counts by the rise of its mean, and any other in full."""
-    others, added, errors = set(unknown), 0.0, []
-    for key, row in unknown.items():
-        if rise := _rise_of_mean(row, base.get(key), new.get(key)):
-            others.remove(key)
-            percent = _percent_of([key], base)
-            percent_at_same_clocks = percent / min(_clock_factors(base[key], new[key]))
-            added += max(percent_at_same_clocks * rise.value - percent, 0)
+    of_base, of_new = _percents(base), _percents(new)
+    added, errors = 0.0, []
+    for key, rise in rises.items():
+        if rise:
+            percent_at_same_clocks = of_base[key] / min(_clock_factors(base[key], new[key]))
+            added += max(percent_at_same_clocks * rise.value - of_base[key], 0)
             errors.append(percent_at_same_clocks * (rise.high - rise.value))
-    return added + math.hypot(*errors) + max(_percent_of(others, each) for each in (base, new))
+    others = [key for key, rise in rises.items() if not rise]
+    in_full = max(sum(percents.get(key, 0) for key in others) for percents in (of_base, of_new))
+    return added + math.hypot(*errors) + in_full
 
 
 def _rise_of_mean(row: Row, base: Measurement | None, new: Measurement | None) -> Estimate | None:
@@ -67,10 +68,10 @@ def _rise_of_mean(row: Row, base: Measurement | None, new: Measurement | None) -
     return ratio(new.mean, base.mean) if is_noisy and base and new and base.mean and new.mean else None
 
 
-def _percent_of(keys: Collection[Key], measurements: Measurements) -> float:
-    """Of the duration of all kernels."""
-    total_ns = sum(each.duration_ns for each in measurements.values())
-    return 100 * sum(measurements[key].duration_ns for key in keys if key in measurements) / max(total_ns, 1)
+def _percents(measurements: Measurements) -> dict[Key, float]:
+    """Each kernel's part of the duration of all."""
+    total_ns = max(sum(each.duration_ns for each in measurements.values()), 1)
+    return {key: 100 * each.duration_ns / total_ns for key, each in measurements.items()}
 
 
 def _row(key: Key, base: Measurement | None, new: Measurement | None, criteria: Criteria) -> Row:
