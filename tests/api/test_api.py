@@ -154,7 +154,7 @@ def test_the_health_monitor_of_the_guide_prints_each_load():
 
     loads = itertools.count()
     live.take_or_leave()
-    with pytest.raises(StopIteration, match=r"^(9\d|100)%"):
+    with pytest.raises(StopIteration, match=r"^(99|100)%"):
         exec(example, {"print": stop_at_a_load})
 
 

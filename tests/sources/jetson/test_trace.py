@@ -12,6 +12,9 @@ from fakes.jetson import nvgpu, scenarios
 from fakes.jetson.nvgpu import Client, Context, Jetson, JetsonFiles, JetsonNodes, Switch
 from fakes.jetson.scenarios import DAEMON, JOB, OTHER, at, by_pid, load, scene, why_no_trace
 from fakes.jetson.schedules import SUBREAPER, play
+from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.measure.totals import Totals
+from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.evidence.engine import Switches, Tag
 from gpuwitness.sources.jetson import dump
 from gpuwitness.sources.jetson.ctxsw import CtxswDevice
@@ -145,11 +148,14 @@ def test_an_overflow_in_the_hardware_is_found_in_the_kernel_log(run, has_on_bit)
 
 
 @pytest.mark.parametrize("linger_ns", [800_000, FOREVER])
-def test_a_holder_without_root_gets_the_trace_back_after_an_overflow(run, linger_ns):
+def test_a_holder_without_root_gets_the_trace_back_after_an_overflow(socket, linger_ns):
     loads = load(JOB, 0.1, 1, until_s=4.8), load(90, 0.1, 1, until_s=2), load(OTHER, from_s=3.5, until_s=4.5)
     board = {"uid": 1000, "groups": ("video", "debug"), "starved": range(at(0.5), at(1.3))}
     jetson, truth = scene(*loads, linger_ns=linger_ns, **board)
-    report = run(jetson, 5, job=False)
+    frames = list(play(jetson, 5 * SECOND, socket, job=False))
+    after_the_gap = build_report(Analysis.of(frames, Totals(from_ns=at(3))))
+    assert by_pid(after_the_gap)[OTHER].busy_ns == pytest.approx(truth[OTHER], rel=0.25)
+    report = report_of(frames)
     later = by_pid(report)[OTHER]
     assert later.stays == 200
     assert later.busy_low_ns <= truth[OTHER] <= min(later.busy_high_ns, later.held_ns)
