@@ -57,7 +57,7 @@ class GpuFacts:
         self.holders = (
             [owner for owner, t in ids.lifetimes.items() if t.may_overlap(*window)] if window else []
         )
-        """Those that were listed with a context in the window."""
+        """Those that, by the lists, may have held a context in the window."""
 
     def is_excused(self, owner: Owner) -> bool:
         """It is the job, a display, or named by --allow."""
