@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from gpuwitness.units import US
 from tests.gpu.test_other_engines import needs, neighbour
 from tests.support.gpu import PROGRAMS, SETTINGS, mps_daemon, needs_root
 
@@ -16,7 +17,7 @@ pytestmark = [pytest.mark.gpu, needs_root]
 def timed(folder, *ways, under=()):
     needs("torch")
     line = [*under, sys.executable, PROGRAMS / "timed.py", *ways]
-    environment = {**os.environ, "XDG_STATE_HOME": str(folder)}
+    environment = {**os.environ, "XDG_STATE_HOME": str(folder), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     result = subprocess.run(
         line, cwd=folder, env=environment, stdout=subprocess.PIPE, timeout=120, check=True
     )
@@ -27,6 +28,16 @@ def test_streams_and_graphs(folder):
     plain, *others = timed(folder, "plain", "on_the_current_stream", "as_a_graph", "on_a_stream_of_its_own")
     assert [each["timer"] for each in others] == ["events", "events", "host"]
     assert [each["median_ns"] for each in others] == pytest.approx([plain["median_ns"]] * 3, rel=0.15)
+
+
+def test_other_frameworks(folder):
+    """Each reads and writes the same 256 MiB. JAX is timed from the host, which adds its launch."""
+    needs("cupy")
+    needs("jax")
+    plain, cupy, jax = timed(folder, "plain", "with_cupy", "with_jax")
+    assert (cupy["timer"], jax["timer"]) == ("events", "host")
+    assert cupy["median_ns"] == pytest.approx(plain["median_ns"], rel=0.5)
+    assert 0.9 * plain["median_ns"] < jax["median_ns"] < plain["median_ns"] + 300 * US
 
 
 @pytest.mark.parametrize("setting", ["ordinary-user", "pid-namespace"])

@@ -36,6 +36,21 @@ def as_a_graph():
     return gpuwitness.bench(graph.replay)
 
 
+def with_cupy():
+    import cupy
+
+    array = cupy.zeros(len(data), cupy.float32)
+    with cupy.cuda.Stream(non_blocking=True):
+        return gpuwitness.bench(lambda: cupy.add(array, 1, out=array))
+
+
+def with_jax():
+    import jax
+
+    array, increment = jax.numpy.zeros(len(data)), jax.jit(lambda x: x + 1)
+    return gpuwitness.bench(lambda: increment(array))
+
+
 def plain():
     return gpuwitness.bench(add, seconds=1)
 
