@@ -1,6 +1,7 @@
 """Regions, the check of a silent trace and the waits of `watch()`, on the synthetic GPU."""
 
 import csv
+import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import pytest
 import gpuwitness
 from fakes import live
 from gpuwitness.api import settling, trace_check
+from gpuwitness.units import MS
 
 
 @pytest.fixture(autouse=True)
@@ -41,24 +43,34 @@ def test_a_silent_trace_is_checked_once_and_before_the_block(checks):
         pass
     assert (first.verdict, second.verdict, len(checks)) == ("exclusive", "exclusive", 1)
     assert gpuwitness.load("second.gpuw").verdict == "exclusive"
-    (child,) = (row for row in first.report.gpus[0].processes if row.holds_context is False)
-    assert child.ran.end_ns < first.report.job.start_ns and child.in_window is None
-    assert first.report.gpus[0].job.peak_memory_bytes == child.peak_memory_bytes  # of one context, not two
+    (gpu,) = first.report.gpus
+    assert [row.pid for row in gpu.processes] == [os.getpid()]
+    assert gpu.job.peak_memory_bytes == 512 << 20  # of one context, not two
 
 
-@pytest.mark.parametrize("remains", [False, True])
-def test_a_sample_is_awaited_only_for_a_context_that_remains(checks, monkeypatch, remains):
-    """Without that sample, its load would be taken to have gone on after the block."""
-    answers, needs_samples = [], settling.Settling.needs_samples
-    monkeypatch.setattr(
-        settling.Settling, "needs_samples", lambda s: answers.append(needs_samples(s)) or answers[-1]
-    )
+@pytest.mark.parametrize("block_s", [0.05, 0.17, 0.53])
+def test_the_figures_cover_the_samples_that_the_block_touches_and_no_more(block_s):
+    """The synthetic job's load lasts as long as its context, so here it is the block's alone."""
     with gpuwitness.watch() as watch:
         live.take_or_leave()
-        time.sleep(0.2)
-        if not remains:
-            live.take_or_leave()
-    assert (watch.verdict, any(answers), checks) == ("exclusive", remains, [])
+        began_ns = time.monotonic_ns()
+        time.sleep(block_s)
+        busy_ns = time.monotonic_ns() - began_ns
+        live.take_or_leave()
+    job = watch.report.gpus[0].job
+    assert watch.verdict == "exclusive"
+    assert job.busy_ns == pytest.approx(busy_ns, abs=0.1 * busy_ns + 10 * MS)
+    assert job.time.total_ns <= watch.report.job.end_ns - watch.report.job.start_ns
+
+
+def test_a_block_begins_after_the_sample_of_earlier_work_and_its_own_is_read():
+    live.take_or_leave()
+    for _ in range(3):
+        entered_ns = time.time_ns()
+        with gpuwitness.watch() as watch:
+            pass
+        assert watch.report.job.start_ns // (200 * MS) > entered_ns // (200 * MS)
+        assert watch.verdict == "exclusive"
 
 
 def test_regions_nest_come_from_threads_and_are_kept(tmp_path):

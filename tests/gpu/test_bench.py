@@ -31,12 +31,12 @@ def test_streams_and_graphs(folder):
 
 
 def test_other_frameworks(folder):
-    """Each reads and writes the same 256 MiB. JAX is timed from the host, which adds its launch."""
+    """JAX reads and writes as much as PyTorch does. It is timed from the host, which adds its launch."""
     needs("cupy")
     needs("jax")
     plain, cupy, jax = timed(folder, "plain", "with_cupy", "with_jax")
     assert (cupy["timer"], jax["timer"]) == ("events", "host")
-    assert cupy["median_ns"] == pytest.approx(plain["median_ns"], rel=0.5)
+    assert cupy["median_ns"] == pytest.approx(float((folder / "cupy.txt").read_text()), rel=0.05)
     assert 0.9 * plain["median_ns"] < jax["median_ns"] < plain["median_ns"] + 300 * US
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -11,7 +12,6 @@ from pathlib import Path
 from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
-from gpuwitness.analysis.timing import LISTED_LATE_NS, SAMPLE_REACH_NS
 from gpuwitness.api.arguments import PathLike, capture_path, given_or_kept
 from gpuwitness.api.printable import for_caller
 from gpuwitness.api.regions import RegionQueue
@@ -27,8 +27,8 @@ from gpuwitness.sources.runner.observer import Observer
 from gpuwitness.storage.capture.writer import CaptureWriter
 from gpuwitness.units import MS
 
-_POLLS = platforms.PollIntervals(samples_ns=200 * MS)
-"""As often as the driver has a new sample, since the wait after a block ends with the one that it needs."""
+_POLLS = platforms.PollIntervals(samples_ns=200 * MS, awaits_counters=False)
+"""As often as the driver has a new sample. `Settling` says how long to wait for the counters."""
 
 
 def watch(*, rules: Rules | None = None, output: PathLike | None = None, arguments: bool = False) -> "Watch":
@@ -98,11 +98,10 @@ class Watch:
             finally:
                 self._queue = None
             self._observer.emit(self._end)
-            self._catch_up(self._end.t_ns)
-            # A context that was here first shows only in the load sample that closes after its work.
-            self._wait_for_samples(self._end.t_ns)
+            self._wait(self._settling.end_ns, self._end.t_ns)
             self._observer.end()
             self._analysis.finish()
+            self._settling.keep_host_pid()
             self._report = for_caller(build_report(self._analysis), self._arguments)
             if self._writer:
                 self._writer.close()
@@ -124,10 +123,10 @@ class Watch:
         observer.emit(*settling.earlier_checks())
         if settling.check_traces():
             entered_ns = time.monotonic_ns()
-        self._wait_for_samples(entered_ns)  # or earlier work would pass for the block's
+        self._wait(settling.start_ns, entered_ns)
         settling.keep_checks()
-        roots = (key,) if key else ()
-        observer.emit(Job(time.monotonic_ns(), tuple(map(as_text, sys.orig_argv)), roots, self._rules))
+        job = time.monotonic_ns(), tuple(map(as_text, sys.orig_argv)), (key,) if key else (), self._rules
+        observer.emit(Job(*job, attached=True, is_block=True, host_pid=settling.host_pid))
         self._queue = RegionQueue()
 
     def _before_frame(self, frame: Frame) -> None:
@@ -139,15 +138,9 @@ class Watch:
         for record in self._queue.take() if self._queue else ():
             self._observer.emit(record)
 
-    def _catch_up(self, t_ns: int) -> None:
-        """Until the process list has had time to show who was there at that moment."""
-        while (left_ns := t_ns + LISTED_LATE_NS - time.monotonic_ns()) > 0:
-            self._observer.pump(left_ns)
-
-    def _wait_for_samples(self, work_ns: int) -> None:
-        """Until the last one that can hold the work of that moment, if the verdict may need it."""
-        until_ns = work_ns + SAMPLE_REACH_NS
-        while (left_ns := until_ns - time.monotonic_ns()) > 0 and self._settling.needs_samples():
+    def _wait(self, until_ns: Callable[[int], int], t_ns: int) -> None:
+        """The evidence that comes in meanwhile may move the end of the wait."""
+        while (left_ns := until_ns(t_ns) - time.monotonic_ns()) > 0:
             self._observer.pump(left_ns)
 
     def _pump(self) -> None:

@@ -41,6 +41,10 @@ class Job(Record, tag="job", frozen=True):
     """The same for all ranks of one launch on one machine, and for nobody else."""
     attached: bool = False
     """We started nothing, and `command` says what we watch. The figures cover only that time."""
+    is_block: bool = False
+    """It is a block of code, just before and after which its process waits for us and launches nothing."""
+    host_pid: int | None = None
+    """In a PID namespace, the trace's pid for the first root, if an earlier block has proven it."""
 
     def __post_init__(self) -> None:
         """Also runs on decoding, so the secrets in an older capture are masked too."""

@@ -4,8 +4,12 @@ from typing import Literal
 
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.evidence.record import Count, Percent, Record, Time
+from gpuwitness.units import MS
 
 OtherEngine = Literal["copy", "video"]
+
+GPM_AGE_NS = 200 * MS
+"""GPM's counters are renewed every 100 ms, and a reading has been up to 190 ms behind."""
 
 
 class EngineWork(Record, tag="engine_work", frozen=True):

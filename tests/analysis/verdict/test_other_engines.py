@@ -10,12 +10,11 @@ from gpuwitness.evidence.coverage import Coverage
 from gpuwitness.evidence.engine import LoadSamples
 from gpuwitness.evidence.job import JobEnd
 from gpuwitness.evidence.machine import Gauges
-from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork, ThreadActivity
+from gpuwitness.evidence.other_engines import GPM_AGE_NS, DeviceCounters, EngineWork, ThreadActivity
 from gpuwitness.evidence.processes import Census
 from gpuwitness.pipelines.monitor.feeds import snapshots_of
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report.labels import COPY_LOAD
-from gpuwitness.sources.nvidia.counters import _GPM_AGE_NS
 from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.units import MS, SECOND
 from gpuwitness.views import text
@@ -99,7 +98,7 @@ def quiet_tenth():
 
 def test_a_late_reading_of_gpm_does_not_make_the_jobs_load_look_like_copies():
     """It was recorded with half the age that the source now states."""
-    late = changed(stream("late-gpm"), DeviceCounters, lambda each: replace(each, age_ns=_GPM_AGE_NS))
+    late = changed(stream("late-gpm"), DeviceCounters, lambda each: replace(each, age_ns=GPM_AGE_NS))
     assert (codes(report_of(stream("late-gpm"))), report_of(late).verdict) == (
         {"copies_possible"},
         "exclusive",

@@ -1,7 +1,10 @@
 """Times PyTorch work with `bench()`, and prints each timing as a line of JSON: timed.py WAY..."""
 
+import statistics
 import sys
 import time
+from functools import partial
+from pathlib import Path
 
 import msgspec
 import torch
@@ -38,10 +41,15 @@ def as_a_graph():
 
 def with_cupy():
     import cupy
+    from cupyx.profiler import benchmark
 
     array = cupy.zeros(len(data), cupy.float32)
     with cupy.cuda.Stream(non_blocking=True):
-        return gpuwitness.bench(lambda: cupy.add(array, 1, out=array))
+        add = partial(cupy.add, array, 1, out=array)
+        own_ns = 1e9 * statistics.median(benchmark(add, n_repeat=100).gpu_times[0])
+        print(f"CuPy's own benchmark gives {own_ns / 1000:.1f} µs", file=sys.stderr)
+        Path("cupy.txt").write_text(str(own_ns), encoding="utf-8")
+        return gpuwitness.bench(add)
 
 
 def with_jax():

@@ -48,18 +48,25 @@ def match(device: Device, process_table: ProcessTable, allow: Collection[str] = 
     """A host pid in `allow` is a neighbour by the user's word, and so no candidate."""
     matches = Matches()
     if not process_table.in_host_pid_namespace:
-        for group in _groups(*_candidates(device, process_table, allow)):
+        for group in (*_known(device, process_table), *_groups(*_candidates(device, process_table, allow))):
             matches.groups |= dict.fromkeys(group.traced | group.listed, group)
         if last := _by_elimination(device, process_table, matches):
             matches.groups |= dict.fromkeys(last.traced | last.listed, last)
     return matches
 
 
+def _known(device: Device, process_table: ProcessTable) -> Iterator[Group]:
+    for key, pid in process_table.host_pids.items():
+        traced, listed = Owner(pid), Owner(None, key)
+        if traced in device.traced.spans and listed in device.process_list.lifetimes:
+            yield Group(frozenset([traced]), frozenset([listed]), True)
+
+
 def _by_elimination(device: Device, process_table: ProcessTable, matches: Matches) -> Group | None:
     """A context that is older than the trace, if one pid and one listed process are left over.
 
     A matched process must have taken the engine from it, so that it cannot work without a record. The used
-    memory must show that nobody outside had a context around the pid's first stay.
+    memory must show that nobody outside had a context as the pid came back.
     """
     listed, groups = device.process_list, matches.groups
     pids = [owner for owner in device.traced.spans if owner not in groups and owner != RESIDENT]
@@ -70,9 +77,14 @@ def _by_elimination(device: Device, process_table: ProcessTable, matches: Matche
     span, lifetime = device.traced.whole(pids[0]), listed.lifetimes[processes[0]]
     if not (span and process_table.process(processes[0])) or pids[0] in NOT_PROCESSES:
         return None
-    near = Interval(span.start_ns - LISTED_LATE_NS, span.start_ns + MEMORY_LAG_NS)
+    if processes[0].process in process_table.host_pids:
+        return None
+    # The trace may begin with the end of a stay that was under way.
+    starts_ns = (each.start_ns for each in device.traced.spans[pids[0]])
+    back_ns = next((t_ns for t_ns in starts_ns if t_ns != device.stay_owners.attached_ns), span.start_ns)
+    near = Interval(back_ns - LISTED_LATE_NS, back_ns + MEMORY_LAG_NS)
     is_old = lifetime.preexisting and lifetime.kinds == {"compute"} and _could_be(span, lifetime)
-    was_evicted = any(each.end_ns <= span.start_ns for each in filter(None, map(device.traced.whole, groups)))
+    was_evicted = any(each.end_ns <= back_ns for each in filter(None, map(device.traced.whole, groups)))
     is_alone = listed.memory.is_all_listed(near) and not any(map(near.touches, listed.pauses))
     is_proven = is_old and was_evicted and is_alone and near.end_ns <= device.settled_ns
     return Group(frozenset(pids), frozenset(processes), True) if is_proven else None
@@ -83,7 +95,8 @@ def _candidates(
 ) -> tuple[_Candidates, _Candidates]:
     """Those that cannot be ruled out, and those of them that fit well enough to be proof."""
     pids = [owner for owner in device.traced.spans if not owner.process and owner not in NOT_PROCESSES]
-    pids = [owner for owner in pids if str(owner.driver_pid) not in allow]
+    others = {*allow, *map(str, process_table.host_pids.values())}
+    pids = [owner for owner in pids if str(owner.driver_pid) not in others]
     spans = {owner: span for owner in pids if (span := device.traced.whole(owner))}
     pids = sorted(spans, key=lambda owner: spans[owner].start_ns)
     starts = [spans[owner].start_ns for owner in pids]
@@ -107,6 +120,8 @@ def _newcomers(device: Device, process_table: ProcessTable) -> Iterator[tuple[Ow
     for owner, lifetime in device.process_list.lifetimes.items():
         process = process_table.process(owner)
         if not process or lifetime.preexisting or "mps" in lifetime.kinds:  # an MPS client creates none
+            continue
+        if process.key in process_table.host_pids:
             continue
         if not device.hides_other_users or (process_table.host and process.uid == process_table.host.uid):
             yield owner, lifetime, process.start_ns

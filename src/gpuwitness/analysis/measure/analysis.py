@@ -180,24 +180,33 @@ class Analysis:
                 self._has_regions = True
                 self.regions += (row for row in record.ended if row[1] <= row[2])
             case Job():
-                self.job = record
-                if record.attached:
-                    self.totals.from_ns = max(self.totals.from_ns, record.t_ns)
-                    self.totals.gpus.clear()
-                for device in self.devices.values():
-                    device.start_job(record.t_ns)
+                self._start_job(record)
             case JobScope():
                 self.job_scopes.append(record)
             case JobEnd():
                 self.job_end = record
                 if self.job and self.job.attached:
                     self.totals.to_ns = min(self.totals.to_ns, record.t_ns)
+                if self.job and self.job.is_block:
+                    self.totals.idle_outside.add(record.t_ns)
                 for device in self.devices.values():
                     device.mark(record.t_ns)
             case _ if isinstance(record, ActivityRecord):
                 self.kernels.add(record, frame, self.totals)
             case _ if not isinstance(record, MemoryRecord | Origin):
                 raise TypeError(f"the analysis does not know {type(record).__name__}")
+
+    def _start_job(self, job: Job) -> None:
+        self.job = job
+        if job.attached:
+            self.totals.from_ns = max(self.totals.from_ns, job.t_ns)
+            self.totals.gpus.clear()
+        if job.is_block:
+            self.totals.idle_outside.add(job.t_ns)
+        if job.host_pid and job.roots:
+            self.process_table.host_pids[job.roots[0]] = job.host_pid
+        for device in self.devices.values():
+            device.start_job(job)
 
     def _device(self, uuid: str, kind: type[Device] = Device) -> Device:
         if uuid not in self.devices:

@@ -37,6 +37,7 @@ from gpuwitness.analysis.timing import MISNAMED_NS, PROMPT_POLL_NS, SAMPLE_REACH
 from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Gap
 from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
+from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Gauges, Gpu, SelftestOutcome, XidErrors
 from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork
 from gpuwitness.evidence.processes import Census
@@ -69,6 +70,7 @@ class Device:
         self.trace_health = TraceHealth(uuid)
         self.load_while_empty = LoadWhileEmpty()
         self.kernel_stays = Spacing()
+        self.samples = SampleQueue()
         self.traced = Occupancy()
         self.sampled = Occupancy()
         """Samples that showed load, as stays of no length."""
@@ -84,7 +86,7 @@ class Device:
         """For `recent_stays`, until they are forgotten."""
         self._kept = [Stays.none()]
         self._coverage_log = coverage_log
-        self._clock, self._samples, self._splitter = GpuClock(), SampleQueue(), Splitter()
+        self._clock, self._splitter = GpuClock(), Splitter()
         self._stays = Stays.none()
         self._recorded = 0
         """How many of `_stays` are in the occupancy."""
@@ -99,7 +101,7 @@ class Device:
                 else:
                     self.decoder.add(record, self._clock.offset_ns, t_ns)
             case LoadSamples():
-                self._samples.add(record)
+                self.samples.add(record)
             case Census():
                 declared = self._coverage_log.intervals(self.gpu.uuid, "census")
                 if not self.peaks and declared and declared[-1].start_ns == t_ns and not record.previous_ns:
@@ -155,9 +157,12 @@ class Device:
         self._kept = [Stays.join(self._kept)]
         return Stays.join([*self._kept, self.decoder.open_stay()])
 
-    def start_job(self, t_ns: int) -> None:
+    def start_job(self, job: Job) -> None:
         self.peaks, self.use_over_time = Peaks(), UseOverTime()
-        self.mark(t_ns)
+        if job.is_block and (attached_ns := self.stay_owners.attached_ns):
+            since_ns = attached_ns if self.process_list.lifetimes else job.t_ns
+            self.samples.before_block = Interval(since_ns, job.t_ns)
+        self.mark(job.t_ns)
 
     def mark(self, t_ns: int) -> None:
         self.traced.mark(t_ns)
@@ -168,7 +173,7 @@ class Device:
     def settle(self, watermark_ns: int, step_ns: int) -> Iterator[Step]:
         """A step ends with a load sample, unless none has come for a long time."""
         while (due_ns := self.settled_ns + step_ns) + _LOOKAHEAD_NS <= watermark_ns:
-            edge_ns = self._samples.edge_near(due_ns)
+            edge_ns = self.samples.edge_near(due_ns)
             if edge_ns is None or edge_ns > due_ns + _SAMPLE_WAIT_NS:
                 wait_ns = _SAMPLE_WAIT_NS if self._coverage_log.intervals(self.gpu.uuid, "samples") else 0
                 behind_ns = watermark_ns - _LOOKAHEAD_NS - wait_ns
@@ -217,7 +222,7 @@ class Device:
         start_ns, self.settled_ns = self.settled_ns, end_ns
         self._assemble()
         stays = Stays.join([self._stays, self.decoder.open_stay()])
-        slots = self._samples.take_slots(start_ns, end_ns)
+        slots = self.samples.take_slots(start_ns, end_ns)
         self.clock_speeds.add_load(slots)
         if len(loaded_ns := slots.edges[1:][slots.percent > 0]):
             self.unloaded_since_ns = int(loaded_ns[-1])
@@ -255,7 +260,7 @@ class Device:
         # The clients of MPS all run under the first one's pid.
         clients = {owner for owner, t in self.process_list.during(period).items() if "mps" in t.kinds}
         shares.low[:, [owner in clients for owner in shares.owners]] = 0
-        is_unsampled = ~slots.is_sampled & (slots.edges[1:] > self._samples.bridged_until_ns)
+        is_unsampled = ~slots.is_sampled & (slots.edges[1:] > self.samples.bridged_until_ns)
         shares.unknown[load.is_unknown] = (shares.high - shares.low)[load.is_unknown]
         shares.unknown[is_unsampled] = shares.high[is_unsampled]
         if has_copies := load.most_copies.any():
@@ -288,7 +293,7 @@ class Device:
     def _weigh_samples(self, stays: Stays, start_ns: int, end_ns: int) -> dict[Owner, float]:
         """Per-process samples name the first resident, check on the trace, and stand in for it."""
         weights: dict[Owner, float] = defaultdict(float)
-        for t_ns, pid, percent in self._samples.take_processes(end_ns):
+        for t_ns, pid, percent in self.samples.take_processes(end_ns):
             owner = self.process_list.owner(pid, t_ns)
             lifetime = self.process_list.lifetimes.get(owner)
             if self._is_host_pid(pid, stays, is_listed=lifetime is not None):

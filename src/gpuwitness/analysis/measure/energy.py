@@ -1,6 +1,6 @@
 """One GPU's energy counter, and its allocation to those who were at work."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +49,14 @@ class EnergyCounter:
     def over(self, period: Interval) -> float | None:
         counter = self._at(np.array(period))
         return None if counter is None else float(counter[1] - counter[0])
+
+    def readings_around(self, period: Interval) -> Interval:
+        """The times of the nearest two that enclose it."""
+        times_ns = [-FOREVER, *self._times_ns, FOREVER]
+        return Interval(
+            times_ns[bisect_right(times_ns, period.start_ns) - 1],
+            times_ns[bisect_left(times_ns, period.end_ns)],
+        )
 
     def allocate(self, shares: Shares) -> Energy | None:
         """Idle time costs the power of the latest stretch without load. The rest goes by busy time.

@@ -47,6 +47,8 @@ class ProcessTable:
         self.exits_ns: dict[ProcessKey, int] = {}
         self.reused: set[int] = set()
         """The trace's pids that have meant several processes."""
+        self.host_pids: dict[ProcessKey, int] = {}
+        """In a PID namespace, those that were known beforehand."""
         self._by_pid: dict[int, dict[int, Process]] = {}
 
     @property

@@ -132,9 +132,12 @@ class Totals:
     def __init__(self, from_ns: int = -FOREVER, to_ns: int = FOREVER) -> None:
         self.from_ns, self.to_ns = from_ns, to_ns
         self.gpus: dict[str, GpuTotals] = defaultdict(GpuTotals)
+        self.idle_outside: set[int] = set()
+        """Ends of the period beyond which the job did nothing. A load sample across one counts in full."""
 
     def add(self, step: Step) -> None:
-        start_ns, end_ns = max(step.start_ns, self.from_ns), min(step.end_ns, self.to_ns)
+        start_ns = max(step.start_ns, self._widened(self.from_ns, step).start_ns)
+        end_ns = min(step.end_ns, self._widened(self.to_ns, step).end_ns)
         if start_ns >= end_ns:
             return
         totals, shares, slots = self.gpus[step.gpu], step.shares, step.shares.slots
@@ -164,3 +167,7 @@ class Totals:
         totals.traced_ns += (end_ns - start_ns) * step.traced
         totals.sampled_ns += float(inside @ ~np.isnan(slots.percent))
         totals.device_busy_ns += float(np.nansum(fraction * slots.busy))
+
+    def _widened(self, t_ns: int, step: Step) -> Interval:
+        sampled = step.shares.slots.sampled_around(t_ns) if t_ns in self.idle_outside else None
+        return sampled or Interval(t_ns, t_ns)

@@ -9,6 +9,7 @@ from gpuwitness.report import GpuReport, ProcessReport
 
 _NEXT_TO_NOTHING = 0.005
 """Of the time: the least load that a sample can show."""
+_OF_THE_READINGS = 0.9
 
 
 def add_energy(gpu: GpuReport, facts: GpuFacts, totals: GpuTotals) -> None:
@@ -38,11 +39,15 @@ def _joules_alone(gpu: GpuReport, facts: GpuFacts, totals: GpuTotals) -> float |
     period = Interval(max(start_ns, analysis.totals.from_ns), min(end_ns, analysis.totals.to_ns))
     if gpu.verdict != "exclusive" or not over_time or period.length_ns <= 0:
         return None
+    counter = analysis.energy[gpu.uuid]
+    is_block = (
+        analysis.job and analysis.job.is_block
+    )  # around it the GPU draws less, between the same readings
+    if is_block and period.length_ns < _OF_THE_READINGS * counter.readings_around(period).length_ns:
+        return None
     others = (owner for owner in totals.uses if owner not in facts.ids.job_owners)
     others_ns = sum(over_time.within(owner, period).busy_ns for owner in others)
-    return (
-        analysis.energy[gpu.uuid].over(period) if others_ns <= _NEXT_TO_NOTHING * period.length_ns else None
-    )
+    return counter.over(period) if others_ns <= _NEXT_TO_NOTHING * period.length_ns else None
 
 
 def _give(joules: float, rows: Sequence[ProcessReport], gpu: GpuReport) -> None:

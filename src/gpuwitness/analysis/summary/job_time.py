@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from gpuwitness.analysis.measure.load.switch_costs import UNKNOWN_COSTS
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.verdict.facts import GpuFacts
+from gpuwitness.intervals import Interval
 from gpuwitness.report import ProcessReport
 from gpuwitness.report.activity import ActivityReport, JobTime
 
@@ -37,7 +38,11 @@ def job_time(
     ran = [row.ran for row in rows if row.ran]
     if not ran or busy_ns is None or most_wait_ns is None:
         return None
-    total_ns = max(each.end_ns for each in ran) - min(each.start_ns for each in ran)
+    held = Interval(min(each.start_ns for each in ran), max(each.end_ns for each in ran))
+    # A context that was attached to can stay on the engine from before the job until after it.
+    total_ns = held.shared_ns(
+        Interval(*map(gpu.ids.analysis.wall_clock.unix_ns, gpu.ids.analysis.job_period))
+    )
     costs, returns = gpu.device.costs or UNKNOWN_COSTS, sum(row.stays or 1 for row in rows) - 1
     switch_ns = costs.hand_over_ns + costs.entry_ns + costs.exit_ns
     return JobTime.of(total_ns, busy_ns, 0, returns * switch_ns, most_wait_ns)

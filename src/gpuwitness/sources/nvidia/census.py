@@ -59,11 +59,7 @@ class _ListedGpu:
 
 
 class NvmlSource:
-    """Polls NVML for every GPU.
-
-    `job_is_new` says that no holder of the first lists is the job. `shows_idle_gpus` is for an observer
-    without a job: any GPU may be quiet, and its gauges and clocks are read all the same.
-    """
+    """Polls NVML for every GPU. `platforms.PollIntervals` explains the arguments."""
 
     def __init__(
         self,
@@ -75,10 +71,12 @@ class NvmlSource:
         clocks_ns: int = 100 * MS,
         job_is_new: bool = False,
         shows_idle_gpus: bool = False,
+        awaits_counters: bool = True,
     ) -> None:
         self.period_ns = self._usual_period_ns = period_ns
         self._samples_ns, self._clocks_ns = samples_ns, clocks_ns
         self._job_is_new, self._shows_idle_gpus = job_is_new, shows_idle_gpus
+        self._awaits_counters = awaits_counters
         self._nvml, self._files, self._clock = nvml or Nvml(), files, clock or Clock()
         self._procfs = Procfs(files, self._clock)
         self._identities = Identities(self._procfs, self._clock, DEVICE_PREFIX)
@@ -104,9 +102,7 @@ class NvmlSource:
         else:
             yield from self._poll(final or self._clock.now_ns() - self._sampled_ns >= self._samples_ns, final)
         yield from self._identities.recheck(final)
-        for counters in filter(None, (gpu.counters for gpu in self._gpus)):
-            with suppress(NvmlError):  # a period without a reading is unknown
-                yield from counters.read(final)
+        yield from self._read_counters(final)
 
     def release(self, is_released: bool) -> Iterator[AnyRecord]:
         if is_released and not self._power:
@@ -121,6 +117,14 @@ class NvmlSource:
 
     def close(self) -> None:
         """NVML needs no shutdown in a process that is about to end."""
+
+    def _read_counters(self, final: bool) -> Iterator[AnyRecord]:
+        counters = [gpu.counters for gpu in self._gpus if gpu.counters]
+        if final and self._awaits_counters and (age_ns := max((each.age_ns for each in counters), default=0)):
+            self._clock.sleep(age_ns + 5 * MS)  # or the end would be missing
+        for each in counters:
+            with suppress(NvmlError):  # a period without a reading is unknown
+                yield from each.read(final)
 
     def _samples_of_sleep(self, power: RuntimePower) -> Iterator[LoadSamples]:
         """A GPU that is turned off has no load."""

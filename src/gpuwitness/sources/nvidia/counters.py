@@ -4,13 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from gpuwitness.evidence.other_engines import DeviceCounters
+from gpuwitness.evidence.other_engines import GPM_AGE_NS, DeviceCounters
 from gpuwitness.sources.nvidia.nvml import LinkCounts, Nvml, NvmlError
 from gpuwitness.sources.system import Clock
 from gpuwitness.units import MS, SECOND
 
-_GPM_AGE_NS = 200 * MS
-"""GPM's counters are renewed every 100 ms, and a reading has been up to 190 ms behind."""
 _GPM_PERIOD_NS = 190 * MS
 _PCIE_WRAP_BYTES = 1 << 32
 
@@ -27,7 +25,7 @@ def open_counters(nvml: Nvml, clock: Clock, index: int, uuid: str) -> "GpmCounte
 class GpmCounters:
     """The driver's GPU Performance Monitoring. It gives rates since the reading before."""
 
-    longest_period_ns = SECOND
+    longest_period_ns, age_ns = SECOND, GPM_AGE_NS
 
     def __init__(self, nvml: Nvml, clock: Clock, index: int, uuid: str) -> None:
         self._nvml, self._clock, self._index, self._uuid = nvml, clock, index, uuid
@@ -36,9 +34,7 @@ class GpmCounters:
         self._read_ns = clock.now_ns()
 
     def read(self, final: bool) -> Iterator[DeviceCounters]:
-        if final:  # or the end would be missing
-            self._clock.sleep(_GPM_AGE_NS + 5 * MS)
-        elif self._clock.now_ns() - self._read_ns < _GPM_PERIOD_NS:
+        if not final and self._clock.now_ns() - self._read_ns < _GPM_PERIOD_NS:
             return
         rates = self._nvml.gpm_rates(self._index)
         start_ns, self._read_ns = self._read_ns, self._clock.now_ns()
@@ -47,12 +43,14 @@ class GpmCounters:
             traffic = round(rates.received * seconds), round(rates.sent * seconds)
             period = start_ns, self._read_ns
             yield DeviceCounters(
-                self._uuid, *period, *traffic, self._capacity, rates.graphics_percent, _GPM_AGE_NS
+                self._uuid, *period, *traffic, self._capacity, rates.graphics_percent, GPM_AGE_NS
             )
 
 
 class PcieCounters:
     """Byte counts that wrap at 32 bits, so that a reading which comes too late says nothing."""
+
+    age_ns = 0
 
     def __init__(self, nvml: Nvml, clock: Clock, index: int, uuid: str) -> None:
         self._nvml, self._clock, self._index, self._uuid = nvml, clock, index, uuid

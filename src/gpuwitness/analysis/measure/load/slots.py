@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuwitness.analysis.measure.process_table import UNSEEN, Owner
-from gpuwitness.intervals import Flags, Floats, Ints
+from gpuwitness.intervals import Flags, Floats, Interval, Ints
 
 _ROUNDING_POINTS = 0.25
 """How far a sample may be off beyond being cut off."""
@@ -26,14 +26,21 @@ class Slots:
     most_busy: Floats
 
     @classmethod
-    def of_samples(cls, edges: Ints, percent: Floats, period: Floats) -> "Slots":
-        """A sample's `period` is more than its slot where we came in half way. A full GPU reads 99."""
+    def of_samples(
+        cls, edges: Ints, percent: Floats, period: Floats, has_all: Flags | bool = False
+    ) -> "Slots":
+        """A sample's `period` is more than its slot where we came in half way, unless the slot `has_all` its
+        load. A full GPU reads 99.
+        """
         length = np.diff(edges).astype(np.float64)
+        counted = np.where(has_all, period, length)
         return cls(
             edges,
             percent,
-            busy=np.minimum(percent + 0.5 * (percent > 0), 100) / 100 * length,
-            least_busy=np.fmax(length - (100 - percent + _ROUNDING_POINTS) / 100 * period, 0),
+            busy=np.minimum((percent + 0.5 * (percent > 0)) / 100 * counted, length),
+            least_busy=np.fmax(counted - (100 - percent + _ROUNDING_POINTS) / 100 * period, 0).clip(
+                max=length
+            ),
             most_busy=np.fmin((percent + 1 + _ROUNDING_POINTS) / 100 * period, length),
         )
 
@@ -47,6 +54,11 @@ class Slots:
     @cached_property
     def is_sampled(self) -> Flags:
         return ~np.isnan(self.percent)
+
+    def sampled_around(self, t_ns: int) -> Interval | None:
+        """The slot with that moment inside it, if it has a sample."""
+        (found,) = np.nonzero(self.is_sampled & (self.edges[:-1] < t_ns) & (t_ns < self.edges[1:]))
+        return Interval(*self.edges[found[0] : found[0] + 2].tolist()) if len(found) else None
 
 
 @dataclass(frozen=True)
