@@ -18,6 +18,7 @@ from fakes.driver import (
 from fakes.replay import SUBREAPER_PID
 from fakes.scenarios import LONG_AGO, after
 from fakes.synthetic import START_NS
+from gpuwitness.evidence.engine import LATEST_SAMPLES_NS
 from gpuwitness.evidence.job import Job, JobEnd
 from gpuwitness.evidence.machine import SelftestOutcome
 from gpuwitness.evidence.stream import OBSERVER, Framer
@@ -230,7 +231,12 @@ def frames(scenario, calls=None, **polls):
     end_ms, (census_ms, drain_ms) = scenario.noticed_end, periods_ms(scenario)
     views, polls = (
         _views(scenario),
-        {"period_ns": census_ms * MS, "job_is_new": not scenario.attaches} | polls,
+        {
+            "period_ns": census_ms * MS,
+            "job_is_new": not scenario.attaches,
+            "alone_samples_ns": LATEST_SAMPLES_NS,
+        }
+        | polls,
     )
     nvml = _Nvml(*views) if calls is None else _Counted(_Nvml(*views), calls)
     source = NvmlSource(nvml=nvml, **views[0].layers, **polls)

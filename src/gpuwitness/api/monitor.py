@@ -11,9 +11,9 @@ from gpuwitness.analysis.gpu_selection import select_gpus
 from gpuwitness.analysis.measure.totals import Step
 from gpuwitness.api.arguments import nanoseconds
 from gpuwitness.errors import GpuwitnessError
-from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor import feeds, sources
 from gpuwitness.pipelines.monitor.events import events_of
-from gpuwitness.pipelines.monitor.snapshots import SHORTEST_NS, Snapshotter
+from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report.arguments import without_others_arguments
 from gpuwitness.report.snapshot import Event, Snapshot
 
@@ -35,7 +35,9 @@ class Monitor:
     ) -> None:
         if isinstance(gpus, str):
             raise TypeError("gpus must be a list of indices or UUIDs")
-        self._snapshotter = Snapshotter(nanoseconds("interval", interval, SHORTEST_NS), list(map(str, gpus)))
+        self._snapshotter = Snapshotter(
+            nanoseconds("interval", interval, sources.SHORTEST_NS), list(map(str, gpus))
+        )
         self._arguments = arguments
         self._news = threading.Condition()
         self._latest: Snapshot | None = None
@@ -43,7 +45,7 @@ class Monitor:
         self._is_closed = False
         self._snapshot_queues = weakref.WeakValueDictionary[object, deque[Snapshot]]()
         self._event_queues = weakref.WeakValueDictionary[object, deque[Event]]()
-        feed = feeds.live(self._snapshotter)
+        feed = feeds.live(sources.start(self._snapshotter.interval_ns), self._snapshotter)
         next(feed)
         analysis = self._snapshotter.analysis
         self._uuids = {d.gpu.uuid for d in select_gpus(analysis.devices.values(), self._snapshotter.gpus)}

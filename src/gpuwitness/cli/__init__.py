@@ -64,6 +64,9 @@ def cli() -> None:
 def main() -> NoReturn:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a spinning thread for each core
     launch.may_fork = True
+    sys.setswitchinterval(
+        0.0002
+    )  # imports in the background would hold up each step of a job's start by 5 ms
     atexit.register(gc.freeze)  # spares the interpreter's last, slow collections
     _streams.guard()
     with suppress(OSError):

@@ -6,19 +6,14 @@ from contextlib import closing
 from pathlib import Path
 
 from gpuwitness.evidence.stream import Frame
-from gpuwitness.pipelines.monitor import feeds
+from gpuwitness.pipelines.monitor import feeds, sources
 from gpuwitness.pipelines.monitor.power_saver import save_power
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report.snapshot import Snapshot
-from gpuwitness.sources import platforms
-from gpuwitness.sources.runner.observer import Observer
-from gpuwitness.units import MS, SECOND
+from gpuwitness.units import SECOND
 from gpuwitness.views.prometheus.exporter import Exporter
 from gpuwitness.views.prometheus.server import Server
 
-_PACE = platforms.PollIntervals(
-    census_ns=200 * MS, samples_ns=900 * MS, drain_ns=200 * MS, clocks_ns=200 * MS, shows_idle_gpus=True
-)
 _REPEAT_NS = 600 * SECOND
 
 
@@ -43,7 +38,7 @@ class Service:
         self._told_ns: dict[str, int] = {}
 
     def observe(self) -> None:
-        with Observer(platforms.plan(_PACE), feeds.TIMEOUTS) as observer:
+        with sources.start(SECOND) as observer:
             self._server.start()  # after the sources' forks, and before a driver can keep us waiting
             observer.sinks.append(self._snapshotter.feed)
             save_power(observer)

@@ -29,7 +29,7 @@ def command(output: Path, duration_ns: int | None) -> None:
       gpuwitness record -o night.gpuw --duration 8h
       gpuwitness report night.gpuw --from 02:00 --to 02:15
     """
-    from gpuwitness.pipelines.monitor.feeds import TIMEOUTS
+    from gpuwitness.pipelines.monitor.sources import TIMEOUTS
     from gpuwitness.sources import platforms
     from gpuwitness.sources.runner.observer import Observer
     from gpuwitness.storage.capture.writer import CaptureWriter

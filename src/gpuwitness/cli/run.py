@@ -194,7 +194,7 @@ def _request(
         kernels=options["kernels"],
         wants_timelines=bool(options["html_path"]),
     )
-    return replace(request, sources=platforms.plan(platforms.PollIntervals(job_is_new=not request.attaches)))
+    return replace(request, sources=platforms.plan(request.poll_intervals))
 
 
 def _run_until_exclusive(request: requests.Request, wait: bool, retries: int, top: int) -> Outcome:

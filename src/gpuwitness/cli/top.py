@@ -14,6 +14,8 @@ import msgspec
 from gpuwitness.cli._files import refuse_histories
 from gpuwitness.cli._options import DURATION, FILE, arguments_option
 from gpuwitness.cli._output import show
+from gpuwitness.pipelines.monitor import sources
+from gpuwitness.units import SECOND
 
 if TYPE_CHECKING:
     from gpuwitness.pipelines.monitor.feeds import Feed
@@ -25,8 +27,7 @@ if TYPE_CHECKING:
     "--interval",
     "interval_ns",
     type=DURATION,
-    default="1s",
-    help="The time between updates, from 0.2s.  [default: 1s]",
+    help="The time between updates, from 0.2s.  [default: 1s, and 0.2s for one live table]",
 )
 @click.option("--gpu", "gpus", multiple=True, metavar="INDEX|UUID", help="Show this GPU, not all of them.")
 @click.option("--once", is_flag=True, help="Print one interval and exit.")
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 @click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
 @arguments_option
 def command(
-    interval_ns: int,
+    interval_ns: int | None,
     gpus: tuple[str, ...],
     once: bool,
     as_json: bool,
@@ -60,30 +61,47 @@ def command(
       gpuwitness top --json --interval 5s
       gpuwitness top --replay night.gpuw --speed 60
     """
-    from gpuwitness.pipelines.monitor import feeds
-    from gpuwitness.pipelines.monitor.snapshots import SHORTEST_NS, Snapshotter
-    from gpuwitness.views.json import harmless
-
-    if interval_ns < SHORTEST_NS:
+    is_app = not (once or as_json) and _is_a_screen()
+    once = once or not (is_app or as_json)
+    if interval_ns is None:
+        interval_ns = sources.SHORTEST_NS if once and not replay else SECOND
+    if interval_ns < sources.SHORTEST_NS:
         raise click.BadParameter("the driver samples its load only every 0.2s", param_hint="--interval")
     if speed and not replay:
         raise click.UsageError("--speed needs --replay")
-    refuse_histories(replay)
-    is_app = not (once or as_json) and _is_a_screen()
-    snapshotter = Snapshotter(interval_ns, gpus)
-    speed = speed or (1 if is_app else None)
-    feed = feeds.replay(replay, snapshotter, speed) if replay else feeds.live(snapshotter)
+    if replay:
+        feed = _replay(replay, interval_ns, gpus, speed or (1 if is_app else None))
+    else:
+        feed = _live(interval_ns, gpus, once)
     feed = feed if arguments else _without_others_arguments(feed)
     with closing(feed):
         next(feed)
         if is_app:
             _run_app(feed, replay is not None, interval_ns, ascii_only)
         elif as_json:
+            from gpuwitness.views.json import harmless
+
             for snapshot in islice(filter(None, feed), 1 if once else None):
                 click.echo(harmless(msgspec.json.encode(snapshot)))
         else:
             _print_table(feed, ascii_only)
     return 0
+
+
+def _replay(path: Path, interval_ns: int, gpus: tuple[str, ...], speed: float | None) -> "Feed":
+    from gpuwitness.pipelines.monitor import feeds
+    from gpuwitness.pipelines.monitor.snapshots import Snapshotter
+
+    refuse_histories(path)
+    return feeds.replay(path, Snapshotter(interval_ns, gpus), speed)
+
+
+def _live(interval_ns: int, gpus: tuple[str, ...], once: bool) -> "Feed":
+    observer = sources.start(interval_ns)
+    from gpuwitness.pipelines.monitor import feeds
+    from gpuwitness.pipelines.monitor.snapshots import Snapshotter
+
+    return (feeds.once if once else feeds.live)(observer, Snapshotter(interval_ns, gpus))
 
 
 def _without_others_arguments(feed: "Feed") -> "Feed":

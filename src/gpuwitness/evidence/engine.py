@@ -7,7 +7,10 @@ from enum import IntEnum
 from itertools import pairwise
 
 from gpuwitness.evidence.record import Count, Date, Percent, Record, Time
+from gpuwitness.units import SECOND
 
+LATEST_SAMPLES_NS = 5 * SECOND
+"""How long load samples may be left unread while a job is alone. The driver keeps them for 12 s or more."""
 HIDDEN_PID = 0
 """A context of another user."""
 KERNEL_PID = 0xFFFFFFFF

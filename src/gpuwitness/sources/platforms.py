@@ -20,6 +20,8 @@ class PollIntervals(NamedTuple):
     """The job is yet to be started, so a GPU that has only earlier holders needs less attention."""
     shows_idle_gpus: bool = False
     """There is no job, and gauges and clocks are wanted of every GPU alike."""
+    alone_samples_ns: int = 0
+    """For samples and energy while the job stays the only holder. Each call stalls its allocations."""
     awaits_counters: bool = True
     """The final poll waits until GPM's counters, which lag, cover the moment at which it was asked for."""
 
@@ -37,7 +39,7 @@ def plan(poll: PollIntervals) -> list[SourceSpec]:
     census_ns, drain_ns = poll.census_ns or census_ns, poll.drain_ns or drain_ns
     nvml = {"period_ns": census_ns, "samples_ns": poll.samples_ns, "clocks_ns": poll.clocks_ns}
     nvml |= {"job_is_new": poll.job_is_new, "shows_idle_gpus": poll.shows_idle_gpus}
-    nvml |= {"awaits_counters": poll.awaits_counters}
+    nvml |= {"awaits_counters": poll.awaits_counters, "alone_samples_ns": poll.alone_samples_ns}
     return [
         SourceSpec("trace", "gpuwitness.sources.nvidia.trace:TraceSource", {"period_ns": drain_ns}),
         SourceSpec("nvml", "gpuwitness.sources.nvidia.census:NvmlSource", nvml),

@@ -36,7 +36,7 @@ from gpuwitness.analysis.measure.xid_errors import XidLog
 from gpuwitness.analysis.timing import MISNAMED_NS, PROMPT_POLL_NS, SAMPLE_REACH_NS
 from gpuwitness.evidence.clock_speeds import ClockSpeeds
 from gpuwitness.evidence.coverage import Gap
-from gpuwitness.evidence.engine import ClockPair, LoadSamples, Switches
+from gpuwitness.evidence.engine import LATEST_SAMPLES_NS, ClockPair, LoadSamples, Switches
 from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Gauges, Gpu, SelftestOutcome, XidErrors
 from gpuwitness.evidence.other_engines import DeviceCounters, EngineWork
@@ -160,8 +160,9 @@ class Device:
     def start_job(self, job: Job) -> None:
         self.peaks, self.use_over_time = Peaks(), UseOverTime()
         if job.is_block and (attached_ns := self.stay_owners.attached_ns):
-            since_ns = attached_ns if self.process_list.lifetimes else job.t_ns
-            self.samples.before_block = Interval(since_ns, job.t_ns)
+            listed = self.process_list
+            has_holder = listed.lifetimes or listed.memory.has_unlisted_holder(job.t_ns)
+            self.samples.before_block = Interval(attached_ns if has_holder else job.t_ns, job.t_ns)
         self.mark(job.t_ns)
 
     def mark(self, t_ns: int) -> None:
@@ -175,8 +176,7 @@ class Device:
         while (due_ns := self.settled_ns + step_ns) + _LOOKAHEAD_NS <= watermark_ns:
             edge_ns = self.samples.edge_near(due_ns)
             if edge_ns is None or edge_ns > due_ns + _SAMPLE_WAIT_NS:
-                wait_ns = _SAMPLE_WAIT_NS if self._coverage_log.intervals(self.gpu.uuid, "samples") else 0
-                behind_ns = watermark_ns - _LOOKAHEAD_NS - wait_ns
+                behind_ns = watermark_ns - _LOOKAHEAD_NS - self._sample_wait_ns()
                 if behind_ns < due_ns:
                     return
                 is_far_behind = behind_ns - due_ns >= _LONGEST_STEP_NS
@@ -185,6 +185,11 @@ class Device:
             if edge_ns + _LOOKAHEAD_NS > watermark_ns or counters.are_awaited(edge_ns, watermark_ns):
                 return
             yield self._step(edge_ns)
+
+    def _sample_wait_ns(self) -> int:
+        if not self._coverage_log.intervals(self.gpu.uuid, "samples"):
+            return 0
+        return _SAMPLE_WAIT_NS + (LATEST_SAMPLES_NS if self.peaks else 0)
 
     def finish(self, end_ns: int, step_ns: int) -> Iterator[Step]:
         self.other_engines.counters.have_ended = True

@@ -81,12 +81,19 @@ class EnergyCounter:
             per_ns = joules / length_ns
             if slots.busy[these].any():
                 per_ns = min(per_ns, self._idle_joules_per_ns)
-            elif length_ns >= SECOND / 2:
+            elif length_ns >= SECOND / 2 and self._are_readings_close(middles[these]):
                 self._idle_joules_per_ns = per_ns
             idle[these] = per_ns * (slots.length - slots.busy)[these]
             by_owner[these] = busy[these] * (joules - idle[these].sum()) / max(busy_ns, 1)
             whole[these] = idle[these] + by_owner[these].sum(1) if busy_ns >= 1 else whole[these]
         return Energy(whole, idle, by_owner)
+
+    def _are_readings_close(self, times_ns: Ints) -> bool:
+        """Between readings that are far apart, the mean power says nothing of an idle second."""
+        after = bisect_left(self._times_ns, int(times_ns[0]))
+        return not (
+            0 < after < len(self._times_ns) and self._times_ns[after] - self._times_ns[after - 1] > _REACH_NS
+        )
 
     def _at(self, times_ns: Ints) -> Floats | None:
         """`times_ns` are in order."""

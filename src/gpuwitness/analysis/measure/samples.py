@@ -9,7 +9,7 @@ from gpuwitness.evidence.engine import LoadSamples
 from gpuwitness.intervals import Interval
 from gpuwitness.units import FOREVER, MS
 
-_JITTER_NS = 20 * MS
+JITTER_NS = 20 * MS
 _UNEVEN_NS = 4 * MS
 """Samples close within 2 ms of their period, and can be read at once."""
 _BLIND_SLOT_NS = 200 * MS
@@ -49,7 +49,7 @@ class SampleQueue:
 
     def edge_near(self, t_ns: int) -> int | None:
         """The first end of a sample at about `t_ns` or later."""
-        return next((end for _, end, _ in self._device if end >= t_ns - _JITTER_NS), None)
+        return next((end for _, end, _ in self._device if end >= t_ns - JITTER_NS), None)
 
     def take_slots(self, start_ns: int, end_ns: int) -> Slots:
         rows: list[tuple[int, float, float, bool]] = []  # end, percent, period, has all its load
@@ -66,7 +66,7 @@ class SampleQueue:
             elif begin <= t_ns:
                 t_ns = min(end, end_ns)
                 rows.append((t_ns, percent, end - begin, has_all))
-                self.bridged_until_ns = end + 2 * (end - begin) + _JITTER_NS
+                self.bridged_until_ns = end + 2 * (end - begin) + JITTER_NS
             else:
                 t_ns = min(begin, end_ns, t_ns + blind_ns)
                 rows.append((t_ns, np.nan, np.nan, False))
@@ -76,6 +76,6 @@ class SampleQueue:
 
     def take_processes(self, end_ns: int) -> list[tuple[int, int, float]]:
         """(time, pid, percent). A process's sample is stamped a hair off the device's."""
-        due = sorted(sample for sample in self._processes if sample[0] <= end_ns + _JITTER_NS)
-        self._processes = [sample for sample in self._processes if sample[0] > end_ns + _JITTER_NS]
+        due = sorted(sample for sample in self._processes if sample[0] <= end_ns + JITTER_NS)
+        self._processes = [sample for sample in self._processes if sample[0] > end_ns + JITTER_NS]
         return due

@@ -16,28 +16,44 @@ from gpuwitness.evidence.stream import Frame
 from gpuwitness.pipelines.monitor.power_saver import save_power
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.report.snapshot import Snapshot
-from gpuwitness.sources import platforms
-from gpuwitness.sources.runner.observer import Observer, Timeouts
-from gpuwitness.units import MS, SECOND
+from gpuwitness.sources.runner.observer import Observer
+from gpuwitness.units import SECOND
 
 Feed = Generator[Snapshot | None, None, None]
 
-TIMEOUTS = Timeouts(restart_ns=5 * SECOND)
 _NAP_S = 0.1
 
 
-def live(snapshotter: Snapshotter) -> Feed:
-    with Observer(platforms.plan(_poll_intervals(snapshotter.interval_ns)), TIMEOUTS) as observer:
-        observer.sinks.append(snapshotter.feed)
-        save_power(observer)
-        observer.begin()
-        require_gpus(snapshotter.analysis, snapshotter.gpus)
-        for _ in snapshotter.take():  # these ended while a source was still starting
-            pass
+def live(observer: Observer, snapshotter: Snapshotter) -> Feed:
+    with observer:
+        _begin(observer, snapshotter)
         while True:
             yield None
             observer.pump()
             yield from snapshotter.take()
+
+
+def once(observer: Observer, snapshotter: Snapshotter) -> Feed:
+    """The sources are ended as the first interval's last sample closes, so as not to wait for their polls."""
+    with observer:
+        _begin(observer, snapshotter)
+        end_ns = snapshotter.next_end_ns()
+        while (left_ns := end_ns - time.monotonic_ns()) > 0:
+            yield None
+            observer.pump(left_ns)
+            yield from snapshotter.take()
+        yield None
+        observer.end()
+        snapshotter.analysis.finish()
+        yield from snapshotter.take()
+
+
+def _begin(observer: Observer, snapshotter: Snapshotter) -> None:
+    observer.sinks.append(snapshotter.feed)
+    save_power(observer)
+    observer.begin()
+    require_gpus(snapshotter.analysis, snapshotter.gpus)
+    snapshotter.skip_until(observer.begun_ns)
 
 
 def replay(path: Path, snapshotter: Snapshotter, speed: float | None = None) -> Feed:
@@ -74,10 +90,3 @@ def require_gpus(analysis: Analysis, wanted: Iterable[str] = ()) -> None:
         reasons = build_report(analysis).reasons
         raise GpuwitnessError(" ".join(f"{reason.message} {reason.remedy}" for reason in reasons))
     select_gpus(analysis.devices.values(), wanted)
-
-
-def _poll_intervals(interval_ns: int) -> platforms.PollIntervals:
-    """Waking up is most of a monitor's cost. Every 200 ms is still enough to match pids in a namespace."""
-    poll_ns = min(200 * MS, interval_ns // 2)
-    samples_ns = min(interval_ns, SECOND) - poll_ns // 2
-    return platforms.PollIntervals(poll_ns, samples_ns, poll_ns, clocks_ns=poll_ns, shows_idle_gpus=True)

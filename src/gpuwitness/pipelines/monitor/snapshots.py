@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpuwitness.analysis.identity.by_count import match
 from gpuwitness.analysis.measure.analysis import Analysis
+from gpuwitness.analysis.measure.samples import JITTER_NS
 from gpuwitness.analysis.measure.totals import Step, Totals
 from gpuwitness.analysis.summary.build import build_report
 from gpuwitness.evidence.job import Job, JobEnd, JobScope, Rules
@@ -14,13 +15,11 @@ from gpuwitness.evidence.stream import Frame
 from gpuwitness.intervals import Interval
 from gpuwitness.pipelines.monitor.loads import Loads
 from gpuwitness.report.snapshot import Snapshot
-from gpuwitness.units import MS, SECOND
+from gpuwitness.units import FOREVER, MS, SECOND
 
-SHORTEST_NS = 200 * MS
-"""The period of the driver's load samples."""
 _LONGEST_STEP_NS = 5 * SECOND
 """A step keeps all of its switches in memory, so a longer interval is made of several."""
-_JITTER_NS = 100 * MS
+_SHORT_BY_NS = 100 * MS
 _REMEMBER_NS = 10 * SECOND
 
 
@@ -39,24 +38,40 @@ class Snapshotter:
         self._waiting: dict[str, deque[Step]] = defaultdict(deque)
         self._totals, self._periods = Totals(), dict[str, Interval]()
         self._loads = Loads(self.analysis, self.gpus)
-        self._forgotten_ns = 0
+        self._forgotten_ns = self._skipped_ns = 0
 
     def feed(self, frame: Frame) -> None:
         """A monitor judges nobody, so the job in a replayed capture is a process like any other."""
         records = [record for record in frame.records if not isinstance(record, Job | JobScope | JobEnd)]
         self.analysis.feed(replace(frame, records=records))
 
+    def skip_until(self, t_ns: int) -> None:
+        """Leaves out the steps that end before then, as while a source is still starting."""
+        self._skipped_ns = t_ns
+        for queue in self._waiting.values():
+            while queue and queue[0].end_ns < t_ns:
+                queue.popleft()
+
+    def next_end_ns(self) -> int:
+        """When the first interval's last load sample will have closed. Never, if a GPU has none so far."""
+        ends_ns = []
+        for device in self.analysis.devices.values():
+            due_ns = max(device.settled_ns + self.interval_ns - JITTER_NS, self._skipped_ns)
+            ends_ns.append(device.samples.closed_by_ns(due_ns) or FOREVER)
+        return max(ends_ns)
+
     def take(self) -> Iterator[Snapshot]:
         """The intervals that are complete, and after `analysis.finish` also what is left."""
         while self._add_round():
             length_ns = max(end_ns - start_ns for start_ns, end_ns in self._periods.values())
-            if self._step_ns == self.interval_ns or length_ns >= self.interval_ns - _JITTER_NS:
+            if self._step_ns == self.interval_ns or length_ns >= self.interval_ns - _SHORT_BY_NS:
                 yield self._close()
         if self.analysis.finished and self._periods:
             yield self._close()
 
     def _queue(self, step: Step) -> None:
-        self._waiting[step.gpu].append(step)
+        if step.end_ns >= self._skipped_ns:
+            self._waiting[step.gpu].append(step)
 
     def _add_round(self) -> bool:
         """Moves every GPU on by a step, and one that has fallen behind by as many as it takes."""

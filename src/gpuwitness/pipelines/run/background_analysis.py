@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from gpuwitness.report.bars import Timeline
 
 
+def _load() -> None:
+    for module in ("analysis.summary.build", "views.text"):
+        importlib.import_module(f"gpuwitness.{module}")
+
+
 class BackgroundAnalysis:
     """Importing the analysis takes longer than starting the sources, so it goes on in the background and
     frames queue until it is done. A fault in the analysis is held back until the report is asked for, when
@@ -23,8 +28,7 @@ class BackgroundAnalysis:
     def __init__(self, wants_timelines: bool = False) -> None:
         self._wants_timelines = wants_timelines
         self._lanes: Lanes | None = None
-        module = "gpuwitness.analysis.summary.build"
-        self._import = threading.Thread(target=importlib.import_module, args=[module])
+        self._import = threading.Thread(target=_load)
         self._import.start()
         self._queue: list[Frame] = []
         self._analysis: Analysis | None = None

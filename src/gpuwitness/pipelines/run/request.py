@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwitness.errors import GpuwitnessError
+from gpuwitness.evidence.engine import LATEST_SAMPLES_NS
 from gpuwitness.evidence.job import JobScope, Rules
 from gpuwitness.evidence.processes import ProcessKey
 from gpuwitness.files import Owner
@@ -50,6 +51,12 @@ class Request:
     def attaches(self) -> bool:
         """Whether the job has processes that the command did not start."""
         return bool(self.roots or self.scope.containers or self.scope.cgroups)
+
+    @property
+    def poll_intervals(self) -> platforms.PollIntervals:
+        """Kernels are kept in memory until the load samples of their time have come."""
+        alone_samples_ns = 0 if self.kernels else LATEST_SAMPLES_NS
+        return platforms.PollIntervals(job_is_new=not self.attaches, alone_samples_ns=alone_samples_ns)
 
 
 def inputs_of(command: Sequence[str]) -> list[Path]:

@@ -72,11 +72,12 @@ class NvmlSource:
         job_is_new: bool = False,
         shows_idle_gpus: bool = False,
         awaits_counters: bool = True,
+        alone_samples_ns: int = 0,
     ) -> None:
         self.period_ns = self._usual_period_ns = period_ns
         self._samples_ns, self._clocks_ns = samples_ns, clocks_ns
         self._job_is_new, self._shows_idle_gpus = job_is_new, shows_idle_gpus
-        self._awaits_counters = awaits_counters
+        self._awaits_counters, self._alone_samples_ns = awaits_counters, alone_samples_ns
         self._nvml, self._files, self._clock = nvml or Nvml(), files, clock or Clock()
         self._procfs = Procfs(files, self._clock)
         self._identities = Identities(self._procfs, self._clock, DEVICE_PREFIX)
@@ -84,6 +85,7 @@ class NvmlSource:
         self._gpus: list[_ListedGpu] = []
         self._working: dict[tuple[str, Kind], bool] = {}
         self._sampled_ns = self._gauged_ns = self._clocks_due_ns = 0
+        self._pids_changed_ns = self._costly_ns = 0
         self._power: RuntimePower | None = None
         """Only while the GPUs are released."""
         self._sleep: tuple[str, ...] | None = None
@@ -179,18 +181,27 @@ class NvmlSource:
             yield from self._threads.read(pids)
         if slow_calls:
             self._sampled_ns = self._clock.now_ns()
-            for gpu in self._gpus:
-                yield from self._attempt(gpu, "samples", gpu.sampler.read())
-            yield from self._gauges_due(final)
+            if costly_calls := final or not self._spares_the_job():
+                self._costly_ns = self._sampled_ns
+                for gpu in self._gpus:
+                    yield from self._attempt(gpu, "samples", gpu.sampler.read())
+            yield from self._gauges_due(final, costly_calls)
 
-    def _gauges_due(self, final: bool) -> Iterator[Gauges]:
+    def _spares_the_job(self) -> bool:
+        """Samples and energy hold the driver's lock for 6 ms together, and can be read late."""
+        is_alone = all(gpu.is_unshared or gpu.is_quiet for gpu in self._gpus)
+        has_settled = self._costly_ns > self._pids_changed_ns + SECOND
+        return is_alone and has_settled and self._sampled_ns - self._costly_ns < self._alone_samples_ns
+
+    def _gauges_due(self, final: bool, with_energy: bool) -> Iterator[Gauges]:
         """Of a quiet GPU we read only the energy, since the job may yet come to it."""
         if final or self._sampled_ns - self._gauged_ns >= SECOND:
             self._gauged_ns = self._sampled_ns
             for gpu in self._gpus:
+                energy = optional(self._nvml.energy_millijoules, gpu.index) if with_energy else None
                 if self._is_shown(gpu):
-                    yield self._gauges(gpu)
-                elif (energy := optional(self._nvml.energy_millijoules, gpu.index)) is not None:
+                    yield self._gauges(gpu, energy)
+                elif energy is not None:
                     yield Gauges(gpu.uuid, self._clock.now_ns(), energy_millijoules=energy)
 
     def _is_quiet(self, gpu: _ListedGpu) -> bool:
@@ -247,7 +258,11 @@ class NvmlSource:
         else:
             holders, used = self._read_lists(gpu)
             has_changed, pids = (holders, used) != (before, gpu.used_bytes), {each.pid for each in holders}
-            has_newcomer = not pids <= {each.pid for each in before or ()}
+            earlier_pids = {each.pid for each in before or ()}
+            has_newcomer = not pids <= earlier_pids
+            self._pids_changed_ns = (
+                self._pids_changed_ns if pids == earlier_pids and before is not None else t_ns
+            )
             if has_newcomer and quiet.used_bytes is not None and quiet.used_bytes == self._used_now(gpu):
                 previous_ns = quiet.listed_ns  # the memory did not show it, so it may have come at any time
             quiet.note_lists(t_ns, pids, has_changed)
@@ -311,7 +326,7 @@ class NvmlSource:
                 found[pid] = Holder(pid, kinds if kind in kinds else (*kinds, kind), memory)
         return tuple(found[pid] for pid in sorted(found))
 
-    def _gauges(self, gpu: _ListedGpu) -> Gauges:
+    def _gauges(self, gpu: _ListedGpu, energy_millijoules: int | None) -> Gauges:
         nvml, index = self._nvml, gpu.index
         used, total = optional(nvml.memory_bytes, index) or (None, None)
         return Gauges(
@@ -322,5 +337,5 @@ class NvmlSource:
             power_watts=optional(nvml.power_watts, index),
             power_limit_watts=optional(nvml.power_limit_watts, index),
             temperature_celsius=optional(nvml.temperature_celsius, index),
-            energy_millijoules=optional(nvml.energy_millijoules, index),
+            energy_millijoules=energy_millijoules,
         )

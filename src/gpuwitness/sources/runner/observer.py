@@ -58,6 +58,8 @@ class Observer:
         self._turned_ns = self._clocked_ns = self._created.t_ns
         self._restarts: list[tuple[int, SourceSpec]] = []
         self._children = [Child(spec) for spec in specs]
+        self.begun_ns = self._created.t_ns
+        """When the last of the sources began to observe."""
 
     def __enter__(self) -> "Observer":
         return self
@@ -123,11 +125,14 @@ class Observer:
         self._restarts = [(due_ns, spec) for due_ns, spec in self._restarts if due_ns > now_ns]
 
     def _read(self, child: Child) -> None:
+        was_ready = child.is_ready
         try:
             frames = child.read()
         except StreamError as error:
             self._fail(child, f"sent something that is not evidence: {error}")
             return
+        if frames and not was_ready:
+            self.begun_ns = max(self.begun_ns, frames[0].t_ns)
         for frame in frames or ():
             self._deliver(frame)
         if child.has_ended:
