@@ -1,9 +1,10 @@
 """What `gpuwitness run` costs, on a real GPU: python -m benchmarks.run_cost [PART]...
 
-The parts are `latency`, `observing` and `slowdown`. Nsight Systems is the peer if `nsys` is on the PATH.
+The parts are `latency`, `allocations`, `observing` and `slowdown`. Nsight Systems is the peer if `nsys` is on the PATH.
 """
 
 import bisect
+import ctypes
 import json
 import os
 import shutil
@@ -14,12 +15,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks._processes import busy_gpu, footprint, running
+from gpuwitness.doctor.selftest.cuda import Spinner
 from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.units import MS, SECOND, US
 
 RUN = [sys.executable, "-m", "gpuwitness", "run", "--no-fail"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+NO_ERRORS = {"stderr": subprocess.DEVNULL}
 IN_A_NAMESPACE = ["unshare", "-pf", "--mount-proc"]
 PAIRS, T_975 = 12, 2.201
 """Student's t for 11 degrees of freedom."""
@@ -42,6 +47,32 @@ def latency(folder):
         line = [nsys, "profile", "--gpuctxsw=true", "--trace=cuda", "--sample=none", "-o", folder / "peer"]
         peer = seconds([*line, *job]) - seconds(job)
         print(f"nsys adds {peer:.3f} s: gpuwitness takes {statistics.median(added) / peer:.2f} of that")
+
+
+def allocate(seconds):
+    """Prints the mean and the 99.9th percentile of a `cuMemAlloc` of 4 MiB with its `cuMemFree`."""
+    spinner, address, times_ns = Spinner(), ctypes.c_uint64(), [time.monotonic_ns()]
+    while times_ns[-1] < times_ns[0] + seconds * SECOND:
+        spinner._call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(4 << 20))
+        spinner._call("cuMemFree_v2", address)
+        times_ns.append(time.monotonic_ns())
+    lengths_ns = np.diff(times_ns)
+    print(lengths_ns.mean(), np.percentile(lengths_ns, 99.9), np.median(lengths_ns))
+
+
+def allocations(_):
+    """The loop's speed differs between processes, so each mean is taken over that run's own median."""
+    job = [sys.executable, "-c", "from benchmarks.run_cost import allocate; allocate(12)"]
+    runs = [
+        [subprocess.check_output([*under, *job], **NO_ERRORS).split() for under in ([], [*RUN, "--"])]
+        for _ in range(2)
+    ]
+    mean, tail, median = np.array(runs, float).transpose(2, 1, 0)
+    (alone, observed), (tail_alone, tail_observed) = (mean / median).mean(1), tail.mean(1) / US
+    print(
+        f"an allocation of {median.mean() / US:.0f} µs takes {observed / alone - 1:+.2%} longer when observed, "
+        f"and its p99.9 {tail_observed:.0f} µs for {tail_alone:.0f} ({tail_observed / tail_alone - 1:+.0%})"
+    )
 
 
 def observing(folder):
@@ -95,7 +126,7 @@ def slowdown(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, observing, slowdown)}
+    parts = {part.__name__: part for part in (latency, allocations, observing, slowdown)}
     with tempfile.TemporaryDirectory() as scratch:
         for wanted in sys.argv[1:] or parts:
             parts[wanted](Path(scratch))

@@ -2,27 +2,33 @@
 
     python -m benchmarks.top_cost
 
-Each monitor updates once a second, in a terminal of 120 by 40, and runs alone. Start-up is left out.
+Each monitor updates once a second, in a terminal of 120 by 40, and runs alone. Start-up is left out,
+and is then timed with `--once`.
 """
 
 import fcntl
 import os
 import pty
 import select
+import statistics
 import struct
+import subprocess
 import sys
 import termios
 import time
+import timeit
+from functools import partial
 from importlib.util import find_spec
 
 from benchmarks._processes import busy_gpu, footprint, running
 
 TIMEOUT_S, MEASURE_S = 30, 10
 GPUWITNESS = [sys.executable, "-m", "gpuwitness"]
+NVITOP = [sys.executable, "-m", "nvitop"]
 MONITORS = {
     "gpuwitness top": ([*GPUWITNESS, "top"], 4.0),
     "gpuwitness top --json": ([*GPUWITNESS, "top", "--json"], 2.0),
-    "nvitop": ([sys.executable, "-m", "nvitop", "--monitor", "--interval", "1"], None),
+    "nvitop": ([*NVITOP, "--monitor", "--interval", "1"], None),
 }
 """The command, and its budget in percent of a core."""
 
@@ -51,6 +57,11 @@ def measure(arguments, pids):
         )
 
 
+def once_s(program):
+    run = partial(subprocess.run, [*program, "--once"], stdout=subprocess.DEVNULL, check=True)
+    return statistics.median(timeit.repeat(run, repeat=7, number=1))
+
+
 def main():
     failed = False
     with busy_gpu() as pids:
@@ -60,6 +71,12 @@ def main():
                 continue
             print(f"{name:22} {(cost := measure(arguments, pids))}", flush=True)
             failed |= budget is not None and sum(cost.percents) > budget
+        ours_s = once_s([*GPUWITNESS, "top"])
+        print(f"gpuwitness top --once  {ours_s:.2f} s")
+        if find_spec("nvitop"):
+            print(
+                f"nvitop --once          {(peer_s := once_s(NVITOP)):.2f} s: we take {ours_s / peer_s:.1f} times that"
+            )
     return failed
 
 

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from fakes import bundles
+from tests.support.gpu import keep
 
 pytestmark = pytest.mark.gpu
 
@@ -38,6 +39,8 @@ def test_a_selftests_bundle_replays_to_the_same_outcome_and_names_nobody(tmp_pat
     ]
     environment = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=240)
+    print(result.stdout)
+    keep(tmp_path / "bundle.zip", "bundle")
     assert result.returncode == 0, result.stdout + result.stderr
     (recorded,), told = bundles.load(tmp_path / "bundle.zip"), []
     replayed = bundles.replay(recorded, lambda mark, text: told.append(f"  {mark}  {text}"))

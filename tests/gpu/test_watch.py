@@ -42,6 +42,12 @@ def test_the_first_try_with_an_existing_context(folder, setting):
     found = json.loads(output_of([*gpu.SETTINGS[setting], *WATCHED], folder))
     assert (found["first"]["regions"], found["long"]["regions"]) == ("e" * 5, "e" * 60)
     assert (found["idle"]["verdict"], found["idle"]["codes"]) == ("unqualified", ["no_gpu_work"])
+    assert [found[name]["busy_share"] for name in ("first", "long")] == pytest.approx([1, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("setting", ["plain", pytest.param("pid-namespace", marks=gpu.needs_root)])
+def test_every_block_is_exclusive_whenever_it_begins(folder, setting):
+    assert len(json.loads(output_of([*gpu.SETTINGS[setting], *WATCHED, "costs"], folder))) == 4
 
 
 def test_only_the_regions_of_a_visit_are_contended(folder):

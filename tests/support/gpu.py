@@ -36,7 +36,7 @@ def start(folder, job, *options, under=(), **popen):
 def keep(capture, label):
     if folder := os.environ.get("GPUWITNESS_TEST_KEEP"):
         name = os.environ["PYTEST_CURRENT_TEST"].split("::")[-1].split()[0]
-        shutil.copy(capture, Path(folder, f"{name}-{label}-{capture.parent.name[-8:]}.gpuw"))
+        shutil.copy(capture, Path(folder, f"{name}-{label}-{capture.parent.name[-8:]}{capture.suffix}"))
 
 
 def finish(folder, process):

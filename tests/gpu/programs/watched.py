@@ -1,9 +1,11 @@
 """Watches PyTorch work whose context exists already, and prints verdicts and costs as JSON.
 
 Its captures go to the current folder. With the argument CUE, it writes to that FIFO in its 20th region.
+With `costs`, it times many blocks of several lengths.
 """
 
 import json
+import random
 import sys
 import time
 from pathlib import Path
@@ -39,8 +41,20 @@ def judge(steps, cue=None):
         "verdict": watch.verdict,
         "codes": [r.code for r in watch.report.reasons],
         "regions": regions,
+        "busy_share": (watch.report.gpus[0].job.busy_ns or 0) / (left - entered) / 1e9,
         **costs,
     }
+
+
+def costs_s(steps, count=7):
+    """What entering and leaving add, at any moment of the driver's period, from the least to the most."""
+    found = []
+    for _ in range(count):
+        time.sleep(random.uniform(0, 0.2))
+        result = judge(steps)
+        assert result["verdict"] == "exclusive", result
+        found.append(round(result["enter_s"] + result["leave_s"], 2))
+    return sorted(found)
 
 
 def region_us(count=20_000):
@@ -52,7 +66,10 @@ def region_us(count=20_000):
         return round(1e6 * (time.perf_counter() - began) / count, 2)
 
 
-if sys.argv[1:]:
+if sys.argv[1:] == ["costs"]:
+    judge(5)
+    print(json.dumps({steps: costs_s(steps) for steps in (1, 10, 30, 100)}))
+elif sys.argv[1:]:
     print(json.dumps(judge(120, sys.argv[1])))
 else:
     print(json.dumps({"first": judge(5), "long": judge(60), "idle": judge(0), "region_us": region_us()}))

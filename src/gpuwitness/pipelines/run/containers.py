@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import shutil
 import subprocess
 import tempfile
@@ -10,13 +9,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuwitness.evidence.job import JobScope
 from gpuwitness.pipelines.run.container_command import ContainerCommand, parse
-from gpuwitness.pipelines.run.container_exec import ExecFinder
 from gpuwitness.pipelines.run.request import INSPECT, Request, environment_for
 from gpuwitness.units import MS
+
+if TYPE_CHECKING:
+    from gpuwitness.pipelines.run.container_exec import ExecFinder
 
 _ID = re.compile(rb"^[0-9a-f]{64}", re.MULTILINE)
 _ASK_EVERY_NS = 100 * MS
@@ -58,6 +59,8 @@ class ContainerRun:
     def _prepare(self, line: ContainerCommand) -> None:
         options, arguments = line.options, line.arguments
         if line.verb == "exec" and arguments[1:] and not options.keys() & {"-d", "--detach"}:
+            from gpuwitness.pipelines.run.container_exec import ExecFinder
+
             self._exec = ExecFinder(arguments[1:])
             if line.is_compose:  # its own options choose the project
                 self._ask(line._replace(client=self.command[: line.options_at - 1]), "ps", "-q", arguments[0])
@@ -87,7 +90,7 @@ class ContainerRun:
         self.command.insert(line.options_at, f"--cidfile={self._cidfile}")
 
     def _add_label(self, line: ContainerCommand) -> None:
-        label = f"gpuwitness.run={secrets.token_hex(8)}"
+        label = f"gpuwitness.run={os.urandom(8).hex()}"
         if self._ask(line, "ps", "--all", "--quiet", "--no-trunc", f"--filter=label={label}"):
             self.command.insert(line.options_at, f"--label={label}")
 

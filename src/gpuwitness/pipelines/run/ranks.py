@@ -4,7 +4,6 @@ Each learns its launch and rank from its own environment, and puts them on its s
 There the others find them, without reading anyone's environment.
 """
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -78,6 +77,8 @@ def find_launch(environment: Mapping[str, str] = os.environ) -> Launch | None:
     procfs = Procfs()
     if not (ranks and (ancestors := procfs.ancestors(os.getpid()))):
         return None
+    import hashlib  # it loads OpenSSL, which would hold up the start of every job
+
     described = filter(None, (procfs.describe(pid) for pid, _ in ancestors))
     known = ((kind, process.key) for process in described for kind in ranks if kind.matches(process))
     kind, launcher = next(known, (next(iter(ranks)), ancestors[0]))
