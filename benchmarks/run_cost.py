@@ -1,6 +1,7 @@
 """What `gpuwitness run` costs, on a real GPU: python -m benchmarks.run_cost [PART]...
 
-The parts are `latency`, `allocations`, `observing` and `slowdown`. Nsight Systems is the peer if `nsys` is on the PATH.
+The parts are `latency`, `allocations`, `observing` and `slowdown`.
+Nsight Systems is the peer if `nsys` is on the PATH.
 """
 
 import bisect
@@ -24,7 +25,6 @@ from gpuwitness.units import MS, SECOND, US
 
 RUN = [sys.executable, "-m", "gpuwitness", "run", "--no-fail"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-NO_ERRORS = {"stderr": subprocess.DEVNULL}
 IN_A_NAMESPACE = ["unshare", "-pf", "--mount-proc"]
 PAIRS, T_975 = 12, 2.201
 """Student's t for 11 degrees of freedom."""
@@ -61,18 +61,15 @@ def allocate(seconds):
 
 
 def allocations(_):
-    """The loop's speed differs between processes, so each mean is taken over that run's own median."""
+    """The loop's pace differs between processes. The mean over the median shows our stalls alone."""
     job = [sys.executable, "-c", "from benchmarks.run_cost import allocate; allocate(12)"]
-    runs = [
-        [subprocess.check_output([*under, *job], **NO_ERRORS).split() for under in ([], [*RUN, "--"])]
-        for _ in range(2)
-    ]
-    mean, tail, median = np.array(runs, float).transpose(2, 1, 0)
-    (alone, observed), (tail_alone, tail_observed) = (mean / median).mean(1), tail.mean(1) / US
-    print(
-        f"an allocation of {median.mean() / US:.0f} µs takes {observed / alone - 1:+.2%} longer when observed, "
-        f"and its p99.9 {tail_observed:.0f} µs for {tail_alone:.0f} ({tail_observed / tail_alone - 1:+.0%})"
-    )
+    lines = [job, [*RUN, "--", *job]] * 2
+    printed = [subprocess.check_output(line, stderr=subprocess.DEVNULL).split() for line in lines]
+    mean, tail, median = np.array(printed, float).reshape(2, 2, 3).transpose(2, 1, 0) / US
+    for name, figures in {"mean, µs": mean, "mean over median": mean / median, "p99.9, µs": tail}.items():
+        alone, observed = figures.round(4).tolist()
+        change = sum(observed) / sum(alone) - 1
+        print(f"allocations, {name}: {alone} alone, {observed} observed, {change:+.2%}")
 
 
 def observing(folder):

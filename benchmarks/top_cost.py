@@ -74,9 +74,8 @@ def main():
         ours_s = once_s([*GPUWITNESS, "top"])
         print(f"gpuwitness top --once  {ours_s:.2f} s")
         if find_spec("nvitop"):
-            print(
-                f"nvitop --once          {(peer_s := once_s(NVITOP)):.2f} s: we take {ours_s / peer_s:.1f} times that"
-            )
+            peer_s = once_s(NVITOP)
+            print(f"nvitop --once          {peer_s:.2f} s: we take {ours_s / peer_s:.1f} times that")
     return failed
 
 
