@@ -25,7 +25,7 @@ int cuDeviceGetUuid(char *uuid, int device) {
     return device ? 101 : 0;
 }
 #else
-enum { WORK_BYTES = 216, MOST_CLIENTS = 4, MOST_FUNCTIONS = 1024, NOT_SUPPORTED = 27 };
+enum { WORK_BYTES = 216, MOST_CLIENTS = 4, MOST_FUNCTIONS = 1024, NOT_COMPATIBLE = 14, NOT_SUPPORTED = 27 };
 enum { CUDA_MEMCPY_ASYNC = 41, CUDA_LAUNCH_KERNEL = 211, CU_MEMSET_D8_ASYNC = 216 };
 static const char *const names[][MOST_FUNCTIONS] = {
     [DOMAIN_DRIVER] = {[CU_MEMSET_D8_ASYNC] = "cuMemsetD8Async", [553] = "cuMemSetAccess"},
@@ -38,7 +38,7 @@ static struct client {
     void *wanted, *filled;
     uint8_t *buffer, is_subscribed, allows_others, traced[3][MOST_FUNCTIONS];
     size_t size, used, dropped;
-    uint64_t enabled;
+    uint64_t enabled, implied; /* kinds. Tracing one function implies its kind, until that is disabled */
 } clients[MOST_CLIENTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pid_t owner;
@@ -62,10 +62,12 @@ static int subscribers(void) {
 }
 
 static int enable(struct client *client, int kind) { return misbehaves("refuses") ? 15 : (client->enabled |= 1ULL << kind, 0); }
-static int disable(struct client *client, int kind) { return client->enabled &= ~(1ULL << kind), 0; }
+static int disable(struct client *client, int kind) { return client->enabled &= ~(1ULL << kind), client->implied &= ~(1ULL << kind), 0; }
 
 static int trace(struct client *client, int domain, uint32_t function, uint8_t on) {
-    return misbehaves("no_calls") ? NOT_SUPPORTED : (client->traced[domain][function] = on, 0);
+    if (misbehaves("no_calls")) return NOT_SUPPORTED;
+    client->implied |= (uint64_t)on << (domain == DOMAIN_DRIVER ? KIND_DRIVER_CALL : KIND_RUNTIME_CALL);
+    return client->traced[domain][function] = on, 0;
 }
 
 static int take_callbacks(struct client *client, void *wanted, void *filled) {
@@ -102,6 +104,7 @@ int cuptiActivityEnableDriverApi(uint32_t function, uint8_t on) { FIRST(trace(cl
 int cuptiActivityEnableRuntimeApi(uint32_t function, uint8_t on) { FIRST(trace(clients, DOMAIN_RUNTIME, function, on)); }
 int cuptiActivityGetNextRecord(uint8_t *from, size_t length, uint8_t **record) { FIRST(next_record(from, length, record)); }
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) { FIRST(count_dropped(clients, count)); }
+int cuptiActivityRegisterTimestampCallback(void *clock) { FIRST(clients->enabled | clients->implied ? NOT_COMPATIBLE : 0); }
 int cuptiGetTimestamp(uint64_t *ns) { FIRST(timestamp(ns)); }
 
 int cuptiSubscribe_v2(struct client **handle, void *callback, void *data, struct subscription *wish) {

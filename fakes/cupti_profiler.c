@@ -1,10 +1,12 @@
 /* A job's own profiler, for the synthetic CUPTI. It aborts at a refusal, and at anything that it did not ask for. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "cupti_abi.h"
 
 int cuptiSubscribe(void **, void *, void *), cuptiGetTimestamp(uint64_t *), cuptiUnsubscribe(void *);
 int cuptiActivityRegisterCallbacks(buffer_wanted *, buffer_filled *), cuptiActivityEnable(int);
+int cuptiActivityRegisterTimestampCallback(void *);
 int cuptiSubscribe_v2(void **, void *, void *, struct subscription *), cuptiActivityEnable_v2(void *, int, void *);
 int cuptiActivityRegisterCallbacks_v2(void *, buffer_wanted_v2 *, buffer_filled_v2 *), cuptiActivityFlushAll(uint32_t);
 
@@ -23,6 +25,7 @@ static void filled_v2(uint8_t *buffer, size_t size, size_t used, void *details) 
 void start(void) {
     uint64_t now;
     if (cuptiGetTimestamp(&now) || cuptiSubscribe(&subscriber, NULL, NULL)) abort();
+    if (cuptiActivityRegisterTimestampCallback(clock)) abort();
     if (cuptiActivityEnable(KIND_KERNEL) || cuptiActivityRegisterCallbacks(wanted, filled)) abort();
 }
 

@@ -32,4 +32,6 @@ void trace_launch_calls(const struct cupti *cupti, bool on) {
     trace_domain(cupti, DOMAIN_DRIVER, cupti->trace_driver_function, on);
     trace_domain(cupti, DOMAIN_RUNTIME, cupti->trace_runtime_function, on);
     (on ? cupti->enable : cupti->disable)(KIND_INTERNAL_CALL);
+    /* A domain's kind stays enabled after its last function. From 13.4 CUPTI then refuses PyTorch its own clock. */
+    if (!on) cupti->disable(KIND_DRIVER_CALL), cupti->disable(KIND_RUNTIME_CALL);
 }
