@@ -229,15 +229,8 @@ def _views(scenario):
 def frames(scenario, calls=None, **polls):
     """`calls` counts the calls to the driver by name. `polls` are arguments for NVML's source."""
     end_ms, (census_ms, drain_ms) = scenario.noticed_end, periods_ms(scenario)
-    views, polls = (
-        _views(scenario),
-        {
-            "period_ns": census_ms * MS,
-            "job_is_new": not scenario.attaches,
-            "alone_samples_ns": LATEST_SAMPLES_NS,
-        }
-        | polls,
-    )
+    usual = {"period_ns": census_ms * MS, "alone_samples_ns": LATEST_SAMPLES_NS}
+    views, polls = _views(scenario), usual | {"job_is_new": not scenario.attaches} | polls
     nvml = _Nvml(*views) if calls is None else _Counted(_Nvml(*views), calls)
     source = NvmlSource(nvml=nvml, **views[0].layers, **polls)
     sent = list(_polled("nvml", source, views[0], scenario.stopped["nvml"], end_ms))

@@ -132,3 +132,20 @@ def test_newcomer_that_the_used_memory_did_not_show_is_a_gap(monkeypatch):
 def test_gpu_whose_used_memory_is_unknown_is_listed_in_full():
     quiet = Quiet(job_is_new=True)
     assert [quiet.lists_hold(0, size) for size in (5, 5, None, None)] == [False, True, False, False]
+
+
+def test_a_lone_jobs_samples_are_read_seldom_and_lose_nothing():
+    assert calls_per_second("root", 1)["device_samples"] <= 0.3
+    late, prompt = (machine("root", 1, 20_000) for _ in range(2))
+    prompt.schedule()
+    expected = report_of(frames(prompt, alone_samples_ns=0)).gpus[0].job
+    report = judged(late)
+    assert (report.verdict, report.gpus[0].job) == ("exclusive", expected)
+
+
+def test_samples_are_read_every_second_beside_another_holder():
+    scene, calls = machine("root", 1, 20_000), Counter()
+    scene.hold("neighbour")
+    scene.schedule()
+    frames(scene, calls)
+    assert calls["device_samples"] >= 19

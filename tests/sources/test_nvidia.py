@@ -11,12 +11,13 @@ from fakes.driver import RECORD, UUID, StandInClock, StandInDriver, StandInFiles
 from gpuwitness.evidence.coverage import Coverage, Unavailable
 from gpuwitness.evidence.engine import LoadSamples, Switches
 from gpuwitness.evidence.machine import Gpu
+from gpuwitness.evidence.other_engines import DeviceCounters
 from gpuwitness.evidence.processes import Census, Holder
 from gpuwitness.sources.nvidia.census import NvmlSource
 from gpuwitness.sources.nvidia.nvml import NvmlError
 from gpuwitness.sources.nvidia.trace import TraceSource
 from gpuwitness.sources.procfs import Procfs
-from gpuwitness.units import SECOND
+from gpuwitness.units import MS, SECOND
 
 
 def made_up(**facts):
@@ -178,3 +179,22 @@ def test_identity_agrees_with_psutil_and_survives_odd_names(tmp_path):
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         assert Procfs().describe(child.pid).key == process.key, "a zombie is still somebody"
     assert Procfs().describe(child.pid) is None
+
+
+def test_pcie_counts_are_not_lost_while_the_lists_wait_for_the_driver():
+    """Here they wrap after 134 ms, which a period and the waits of one poll can exceed together."""
+    world = made_up(has_pcie_counts=True, now_ns=SECOND)
+
+    def holders(kind):
+        world.now_ns += 30 * MS
+        return [(77, 500 << 20)] * (kind == "compute")
+
+    world.holders = holders
+    source = nvml_in(world)
+    list(source.open())
+    readings = []
+    for _ in range(5):
+        world.now_ns += 40 * MS
+        readings += only(DeviceCounters, source.poll(False))
+    assert readings[-1].end_ns == world.now_ns
+    assert [each.start_ns for each in readings[1:]] == [each.end_ns for each in readings[:-1]]

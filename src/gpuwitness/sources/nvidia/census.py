@@ -99,12 +99,16 @@ class NvmlSource:
         yield from self._open_gpus(count)
 
     def poll(self, final: bool) -> Iterator[AnyRecord]:
+        yield from self._read_counters(final=False)
+        counted_ns = self._clock.now_ns()
         if self._power:
             yield from self._samples_of_sleep(self._power)
         else:
             yield from self._poll(final or self._clock.now_ns() - self._sampled_ns >= self._samples_ns, final)
         yield from self._identities.recheck(final)
-        yield from self._read_counters(final)
+        # While a context is destroyed each call waits for the driver, and PCIe's counts soon wrap.
+        if final or self._clock.now_ns() - counted_ns > _LOCKED_NS:
+            yield from self._read_counters(final)
 
     def release(self, is_released: bool) -> Iterator[AnyRecord]:
         if is_released and not self._power:
