@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -47,4 +48,5 @@ def test_a_selftests_bundle_replays_to_the_same_outcome_and_names_nobody(tmp_pat
     assert bundles.outcome(replayed) == bundles.outcome(recorded) and recorded.calibration
     assert told == result.stdout.splitlines()[1:-1]
     content = bundles.unpacked(tmp_path / "bundle.zip")
-    assert [word for word in (os.uname().nodename, sys.executable, str(tmp_path)) if word in content] == []
+    assert [path for path in (sys.executable, str(tmp_path)) if path in content] == []
+    assert not re.search(rf"\b{re.escape(os.uname().nodename)}\b", content)
