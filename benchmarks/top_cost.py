@@ -51,7 +51,7 @@ def measure(arguments, pids):
             output += read_for(ours, 0.2)
             if monitor.poll() is not None or time.monotonic() > deadline:
                 sys.exit(f"{arguments} did not show both loads: {output[-500:]}")
-        read_for(ours, 0.5)
+        read_for(ours, 2)  # nvitop redraws without a pause for its first second
         return footprint(
             monitor.pid, lambda: read_for(ours, MEASURE_S) or sys.exit(f"{arguments} has stopped updating")
         )

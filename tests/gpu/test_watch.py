@@ -9,6 +9,7 @@ from importlib.util import find_spec
 import pytest
 
 from gpuwitness.units import MS
+from tests.gpu.test_other_engines import neighbour
 from tests.support import gpu
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")]
@@ -47,7 +48,17 @@ def test_the_first_try_with_an_existing_context(folder, setting):
 
 @pytest.mark.parametrize("setting", ["plain", pytest.param("pid-namespace", marks=gpu.needs_root)])
 def test_every_block_is_exclusive_whenever_it_begins(folder, setting):
-    assert len(json.loads(output_of([*gpu.SETTINGS[setting], *WATCHED, "costs"], folder))) == 4
+    found = json.loads(output_of([*gpu.SETTINGS[setting], *WATCHED, "costs", "1", "10", "100"], folder))
+    assert [each["verdicts"] for each in found.values()] == [["exclusive"]] * 3
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_exclusive"), [("sleeps", True), ("wakes", True), ("copies-to-gpu", False)]
+)
+def test_short_blocks_beside_a_holder(folder, mode, is_exclusive):
+    with neighbour(mode):
+        verdicts = json.loads(output_of([*WATCHED, "costs", "10"], folder))["10"]["verdicts"]
+    assert verdicts == ["exclusive"] if is_exclusive else "exclusive" not in verdicts
 
 
 def test_only_the_regions_of_a_visit_are_contended(folder):

@@ -1,7 +1,7 @@
 """Watches PyTorch work whose context exists already, and prints verdicts and costs as JSON.
 
 Its captures go to the current folder. With the argument CUE, it writes to that FIFO in its 20th region.
-With `costs`, it times many blocks of several lengths.
+With `costs STEPS...`, it times several blocks of each length. A step takes about 10 ms.
 """
 
 import json
@@ -46,15 +46,14 @@ def judge(steps, cue=None):
     }
 
 
-def costs_s(steps, count=7):
-    """What entering and leaving add, at any moment of the driver's period, from the least to the most."""
+def costs(steps, count=7):
+    """What entering and leaving add, at any moment of the driver's period, and the verdicts."""
     found = []
     for _ in range(count):
         time.sleep(random.uniform(0, 0.2))
-        result = judge(steps)
-        assert result["verdict"] == "exclusive", result
-        found.append(round(result["enter_s"] + result["leave_s"], 2))
-    return sorted(found)
+        found.append(judge(steps))
+    seconds = sorted(round(each["enter_s"] + each["leave_s"], 2) for each in found)
+    return {"seconds": seconds, "verdicts": sorted({each["verdict"] for each in found})}
 
 
 def region_us(count=20_000):
@@ -66,9 +65,9 @@ def region_us(count=20_000):
         return round(1e6 * (time.perf_counter() - began) / count, 2)
 
 
-if sys.argv[1:] == ["costs"]:
+if sys.argv[1:2] == ["costs"]:
     judge(5)
-    print(json.dumps({steps: costs_s(steps) for steps in (1, 10, 30, 100)}))
+    print(json.dumps({steps: costs(int(steps)) for steps in sys.argv[2:]}))
 elif sys.argv[1:]:
     print(json.dumps(judge(120, sys.argv[1])))
 else:
