@@ -25,9 +25,12 @@ def timed(folder, *ways, under=()):
 
 
 def test_streams_and_graphs(folder):
+    """A call that is timed from the host includes its launch and the wait for it, however fast the GPU."""
     plain, *others = timed(folder, "plain", "on_the_current_stream", "as_a_graph", "on_a_stream_of_its_own")
     assert [each["timer"] for each in others] == ["events", "events", "host"]
-    assert [each["median_ns"] for each in others] == pytest.approx([plain["median_ns"]] * 3, rel=0.15)
+    *by_events, by_host = (each["median_ns"] for each in others)
+    assert by_events == pytest.approx([plain["median_ns"]] * 2, rel=0.03)
+    assert plain["median_ns"] < by_host < plain["median_ns"] + 30 * US
 
 
 def test_other_frameworks(folder):

@@ -3,7 +3,6 @@
 import statistics
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -44,8 +43,11 @@ def with_cupy():
     from cupyx.profiler import benchmark
 
     array = cupy.zeros(len(data), cupy.float32)
+
+    def add():
+        cupy.add(array, 1, out=array)
+
     with cupy.cuda.Stream(non_blocking=True):
-        add = partial(cupy.add, array, 1, out=array)
         own_ns = 1e9 * statistics.median(benchmark(add, n_repeat=100).gpu_times[0])
         print(f"CuPy's own benchmark gives {own_ns / 1000:.1f} µs", file=sys.stderr)
         Path("cupy.txt").write_text(str(own_ns), encoding="utf-8")
