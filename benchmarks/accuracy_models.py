@@ -24,14 +24,14 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.evidence.activity import Activities, Operation
 from gpuwitness.intervals import Intervals
 from gpuwitness.storage.capture.reader import CaptureReader
-from gpuwitness.units import SECOND
+from gpuwitness.units import SECOND, US
 
 MODELS = "resnet50", "vit_b_16", "convnext_tiny", "mobilenet_v3_large", "swin_t"
 MIXES, SECONDS = 3, 10
 
 
 def analyse(capture):
-    """Its steps, and for each pid when it was truly at work."""
+    """Its steps, for each pid when it was truly at work, and how many launches there were."""
     analysis, steps, work, stays = Analysis(step_ns=SECOND), [], defaultdict(list), defaultdict(list)
     analysis.listeners.append(steps.append)
     with CaptureReader(Path(capture)) as reader:
@@ -47,7 +47,8 @@ def analyse(capture):
     for step in steps:
         for owner, times in step.stays.items():
             stays[owner.driver_pid].append(np.clip(times, step.start_ns, step.end_ns))
-    return steps, {pid: both(work[pid], stays[pid]) for pid in work}
+    launches = sum(batch.shape[1] for batches in work.values() for batch in batches)
+    return steps, {pid: both(work[pid], stays[pid]) for pid in work}, launches
 
 
 def both(*sets):
@@ -96,16 +97,25 @@ def play(capture, chance):
     return readings
 
 
-def main(captures):
-    ours, theirs = [], []
-    for capture in captures:
-        ours += our_errors(*analyse(capture))
+def fresh_mixes():
     with tempfile.TemporaryDirectory() as folder:
-        for n in range(0 if captures else MIXES):
-            readings = play(capture := Path(folder, f"{n}.gpuw"), random.Random())
-            steps, truths = analyse(capture)
-            ours += our_errors(steps, truths)
-            theirs += their_errors(readings, truths)
+        for n in range(MIXES):
+            capture = Path(folder, f"{n}.gpuw")
+            yield capture, play(capture, random.Random())
+
+
+def report(mixes):
+    """Each mix is a capture with nvitop's readings."""
+    ours, theirs = [], []
+    for capture, readings in mixes:
+        steps, truths, launches = analyse(capture)
+        errors = list(our_errors(steps, truths))
+        excess_ns = sum(error for error, _, _ in errors) / 100 * SECOND
+        print(
+            f"{launches:,} launches, and the estimate is over by {excess_ns / launches / US:.2f} µs for each"
+        )
+        ours += errors
+        theirs += their_errors(readings, truths)
     error, low, high = np.array(ours).T
     missed = np.maximum(low, -high).clip(0)
     print(f"gpuwitness: mean error {abs(error).mean():.2f} points, worst {abs(error).max():.1f}")
@@ -115,4 +125,4 @@ def main(captures):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    report([(capture, []) for capture in sys.argv[1:]] or fresh_mixes())
