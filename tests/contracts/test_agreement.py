@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 import gpuwitness
 from fakes import paths
 from gpuwitness.cli.report import command
+from gpuwitness.evidence.job import Job
 from gpuwitness.pipelines.monitor.events import events_of
 from gpuwitness.pipelines.monitor.feeds import snapshots_of
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
@@ -50,12 +52,23 @@ def monitored(capture):
     return [row for each in snapshots for gpu in each.gpus for row in gpu.processes], events
 
 
+def rows_of_all(capture):
+    """A monitor replays all of a capture, but the report on an attached job has only its period."""
+    with CaptureReader(capture) as reader:
+        frames = list(reader.frames())
+    if any(isinstance(record, Job) and record.attached for frame in frames for record in frame.records):
+        whole = recordings.changed(frames, Job, lambda job: replace(job, attached=False, is_block=False))
+        return [row for gpu in recordings.report_of(whole).gpus for row in gpu.processes]
+    return None
+
+
 def test_all_outputs_agree(capture, tmp_path):
     report = gpuwitness.load(capture)
     rows = [row for gpu in report.gpus for row in gpu.processes]
     assert {gpu.verdict for gpu in report.gpus} == {report.verdict}
     traced = [row for row in rows if row.held_ns and row.driver_pid is not None]
     estimated = [row for row in traced if not row.activity]
+    assert all(row.held_ns <= report.end_ns - report.start_ns for row in traced)
 
     timeline = timelines.events_of(capture)
     assert +timelines.stay_sums(timeline) == by_pid(traced, "held_ns") + Counter(
@@ -78,6 +91,7 @@ def test_all_outputs_agree(capture, tmp_path):
                 assert total_ns == pytest.approx(figure, rel=0.01, abs=MS)
 
     sampled, events = monitored(capture)
+    traced = [row for row in rows_of_all(capture) or rows if row.held_ns and row.driver_pid is not None]
     stays = Counter(event.driver_pid for event in events if event.kind == "start")
     assert (
         stays == by_pid(traced, "stays") == by_pid([r for r in sampled if r.driver_pid is not None], "stays")

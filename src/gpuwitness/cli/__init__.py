@@ -64,9 +64,8 @@ def cli() -> None:
 def main() -> NoReturn:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a spinning thread for each core
     launch.may_fork = True
-    sys.setswitchinterval(
-        0.0002
-    )  # imports in the background would hold up each step of a job's start by 5 ms
+    # Imports in the background would hold up each step of a job's start by 5 ms.
+    sys.setswitchinterval(0.0002)
     atexit.register(gc.freeze)  # spares the interpreter's last, slow collections
     _streams.guard()
     with suppress(OSError):

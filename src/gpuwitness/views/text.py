@@ -113,12 +113,15 @@ def _job(report: Report) -> Iterator[str]:
 
 
 def period_line(report: Report) -> str:
-    """Empty unless the figures leave out part of the job."""
+    """Empty unless the figures leave out part of the job, or reach beyond one that was only watched."""
     if (job := report.job) and len(report.files) < 2:
         start_ns, end_ns = report.start_ns or job.start_ns, report.end_ns or job.start_ns
+        period = " to ".join(f"{(t_ns - job.start_ns) / SECOND:.3f}" for t_ns in (start_ns, end_ns))
         if start_ns > job.start_ns or end_ns < (job.end_ns or 0):
-            period = (f"{(t_ns - job.start_ns) / SECOND:.3f}" for t_ns in (start_ns, end_ns))
-            return "The figures cover {} to {} s, and the verdict the whole job.".format(*period)
+            return f"The figures cover {period} s, and the verdict the whole job."
+        is_watched = job.end_ns is not None and job.status is None and not job.timed_out
+        if is_watched and (start_ns, end_ns) != (job.start_ns, job.end_ns):
+            return f"The figures cover {period} s, and the verdict only the time watched."
     return ""
 
 

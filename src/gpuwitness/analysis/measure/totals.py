@@ -135,6 +135,12 @@ class Totals:
         self.idle_outside: set[int] = set()
         """Ends of the period beyond which the job did nothing. A load sample across one counts in full."""
 
+    @property
+    def period(self) -> Interval:
+        """What the figures cover: from `from_ns` to `to_ns`, and the samples that count in full."""
+        parts = [(self.from_ns, self.to_ns), *(gpu.period for gpu in self.gpus.values() if gpu.period)]
+        return Interval(min(start_ns for start_ns, _ in parts), max(end_ns for _, end_ns in parts))
+
     def add(self, step: Step) -> None:
         start_ns = max(step.start_ns, self._widened(self.from_ns, step).start_ns)
         end_ns = min(step.end_ns, self._widened(self.to_ns, step).end_ns)

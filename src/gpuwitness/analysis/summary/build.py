@@ -39,8 +39,8 @@ def build_report(analysis: Analysis, rules: Rules | None = None, on_rows: OnRows
         notes=list(dict.fromkeys([*decision.notes, *kernels.notes(analysis), *analysis.clients.notes])),
         job=_job(analysis, run.options),
         hostname=host.hostname if host else None,
-        start_ns=unix_ns(max(log.start_ns or 0, analysis.totals.from_ns)),
-        end_ns=unix_ns(min(log.end_ns, analysis.totals.to_ns)),
+        start_ns=unix_ns(max(log.start_ns or 0, analysis.totals.period.start_ns)),
+        end_ns=unix_ns(min(log.end_ns, analysis.totals.period.end_ns)),
         regions=regions_of(analysis, decision),
         findings=findings(gpus),
     )

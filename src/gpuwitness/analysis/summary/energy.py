@@ -40,9 +40,8 @@ def _joules_alone(gpu: GpuReport, facts: GpuFacts, totals: GpuTotals) -> float |
     if gpu.verdict != "exclusive" or not over_time or period.length_ns <= 0:
         return None
     counter = analysis.energy[gpu.uuid]
-    is_block = (
-        analysis.job and analysis.job.is_block
-    )  # around it the GPU draws less, between the same readings
+    # Around a block the GPU draws less, between the same readings.
+    is_block = analysis.job and analysis.job.is_block
     if is_block and period.length_ns < _OF_THE_READINGS * counter.readings_around(period).length_ns:
         return None
     others = (owner for owner in totals.uses if owner not in facts.ids.job_owners)

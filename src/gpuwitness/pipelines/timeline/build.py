@@ -99,11 +99,13 @@ class Timeline:
 
     def _of_recording(self, recording: Recording) -> _Part:
         placed, period = align.of_recording(recording, self._recordings), self._files.period
-        if self._has_period and not recording.is_dated:  # the period was read against its own clock
-            totals = recording.analysis.totals
-            period = Period(totals.from_ns + placed.shift_ns, totals.to_ns + placed.shift_ns)
-        elif recording.is_history and (from_ns := recording.analysis.totals.from_ns) > -FOREVER:
-            period = Period(from_ns + placed.shift_ns, period.end_ns)  # after what an earlier part has too
+        job, totals = recording.analysis.job, recording.analysis.totals
+        own = Period(*(t_ns + placed.shift_ns for t_ns in totals.period))
+        # The period was read against the file's own clock, or is that in which we were attached to a job.
+        if (self._has_period and not recording.is_dated) or (job and job.attached):
+            period = own
+        elif recording.is_history and totals.from_ns > -FOREVER:
+            period = Period(own.start_ns, period.end_ns)  # after what an earlier part has too
         return _Part(recording, recording.names.lane(None, CLOCK), placed, period)
 
     def _of_blocks(self, blocks: Blocks) -> _Part:

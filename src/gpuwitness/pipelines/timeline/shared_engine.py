@@ -73,9 +73,8 @@ class _SharedEngine:
         for row in np.flatnonzero(preemptions).tolist():
             each_ns = self._preemption_ns.get((raw.kind, raw.fields["name"][row]), 0)
             on_gpu_ns[row] -= round(each_ns * preemptions[row])
-        is_possible = (on_gpu_ns > 0) | (
-            preemptions == 0
-        )  # a short launch may have had less than the mean cost
+        # A short launch may have had less than the mean cost.
+        is_possible = (on_gpu_ns > 0) | (preemptions == 0)
         waited_ns = sum(self._of_others(sharing).values(), zeros)
         knows_wait = (sharing.knows_wait | (waited_ns > 0)) & self._knows_waits
         columns = (

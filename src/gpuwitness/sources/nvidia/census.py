@@ -264,9 +264,8 @@ class NvmlSource:
             has_changed, pids = (holders, used) != (before, gpu.used_bytes), {each.pid for each in holders}
             earlier_pids = {each.pid for each in before or ()}
             has_newcomer = not pids <= earlier_pids
-            self._pids_changed_ns = (
-                self._pids_changed_ns if pids == earlier_pids and before is not None else t_ns
-            )
+            if before is None or pids != earlier_pids:
+                self._pids_changed_ns = t_ns
             if has_newcomer and quiet.used_bytes is not None and quiet.used_bytes == self._used_now(gpu):
                 previous_ns = quiet.listed_ns  # the memory did not show it, so it may have come at any time
             quiet.note_lists(t_ns, pids, has_changed)
