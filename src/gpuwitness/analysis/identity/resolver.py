@@ -14,7 +14,13 @@ from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.measure.device import Device
 from gpuwitness.analysis.measure.process_list import ContextLifetime
 from gpuwitness.analysis.measure.process_table import HIDDEN, NOT_PROCESSES, RESIDENT, Owner
-from gpuwitness.analysis.timing import CREATION_WORK_NS, LISTED_LATE_NS, NEAR_LISTING_NS, SOONEST_STAY_NS
+from gpuwitness.analysis.timing import (
+    CREATION_WORK_NS,
+    LISTED_LATE_NS,
+    MEMORY_LAG_NS,
+    NEAR_LISTING_NS,
+    SOONEST_STAY_NS,
+)
 from gpuwitness.evidence.coverage import Coverage, Kind
 from gpuwitness.evidence.job import JobScope
 from gpuwitness.evidence.processes import SHORTEST_CONTEXT_NS, Process
@@ -270,7 +276,12 @@ class Resolver:
         span = None if traced in self.clients else self._traced.whole(traced)
         if span and traced not in self.lifetimes and self.pids_are_ours and self.escaped_census(traced):
             gone = [min([*gone, span.start_ns + SHORTEST_CONTEXT_NS])]
-        return bool(span and gone and span.last_start_ns > max(gone) + SOONEST_STAY_NS)
+        if not (span and gone):
+            return False
+        # Of several that came together it may be the first to leave, if a stranger has come since.
+        since = Interval(min(gone), span.last_start_ns + MEMORY_LAG_NS)
+        may_be_first = len(gone) > 1 and self.device.process_list.memory.may_have_unlisted_newcomer(since)
+        return span.last_start_ns > (min(gone) if may_be_first else max(gone)) + SOONEST_STAY_NS
 
     @cached_property
     def _preexisting(self) -> list[ContextLifetime]:

@@ -123,9 +123,8 @@ class ProcessList:
         """One that has left the list and exited does not come back: its pid is another's, hidden from us."""
         owner = self.owner(pid, t_ns)
         has_left = owner in self.lifetimes and self.lifetimes[owner].gone_ns is not None
-        if has_left and owner.process and self._process_table.exits_ns.get(owner.process, t_ns) < t_ns:
-            return Owner(pid)
-        return owner
+        # The exit may be noticed only in the poll that lists the pid again, and so be stamped after it.
+        return Owner(pid) if has_left and owner.process in self._process_table.exits_ns else owner
 
     def peak_memory_bytes(self, owners: set[Owner]) -> int | None:
         """The most that they were seen to hold at one time."""

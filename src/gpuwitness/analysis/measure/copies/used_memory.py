@@ -3,16 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from itertools import pairwise
 
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.series import Series
 from gpuwitness.analysis.timing import MEMORY_LAG_NS
 from gpuwitness.evidence.processes import Holder, unlisted_bytes
 from gpuwitness.intervals import Interval
-from gpuwitness.units import FOREVER
+from gpuwitness.units import FOREVER, MS
 
 _LARGE_BYTES = 48 << 20
 """More than a process takes before it is listed (27 MiB), and less than any CUDA context."""
+_NEXT_POLL_NS = 30 * MS
+"""In a PID namespace, an allocation that came during one poll is in the lists by then."""
 
 
 class _Unlisted(IntEnum):
@@ -32,6 +35,7 @@ class UsedMemory:
         self.freed_ns = -FOREVER
         """When memory was last seen freed although nobody had left."""
         self._listed_changes, self._used_changes = Series[float](), Series[float]()
+        self._listed_rises, self._used_rises = Series[float](), Series[float]()
         self._unlisted: list[tuple[int, _Unlisted]] = []
         self._listed: Mapping[Owner, Holder] = {}
         self._used_bytes: int | None = None
@@ -45,6 +49,8 @@ class UsedMemory:
             old, new = (lists[owner].memory_bytes or 0 if owner in lists else 0 for lists in (before, listed))
             if abs(new - old) >= _LARGE_BYTES:
                 self._listed_changes.add(polls, abs(new - old))
+                if new > old:
+                    self._listed_rises.add(polls, new - old)
                 if owner in before and owner in listed:
                     self.changes[owner].add(polls, abs(new - old))
                     self.freed_ns = polls.end_ns if new < old else self.freed_ns
@@ -54,7 +60,9 @@ class UsedMemory:
         for used_bytes in readings:
             if self._used_bytes is not None and abs(change := used_bytes - self._used_bytes) >= _LARGE_BYTES:
                 self._used_changes.add(polls, abs(change))
-                if change < 0 and polls.end_ns > self._left_ns + MEMORY_LAG_NS:
+                if change > 0:
+                    self._used_rises.add(polls, change)
+                elif polls.end_ns > self._left_ns + MEMORY_LAG_NS:
                     self.freed_ns = polls.end_ns
             self._used_bytes = used_bytes
         self._note_unlisted(max(readings), polls.end_ns)
@@ -85,17 +93,33 @@ class UsedMemory:
         later = [level for since_ns, level in self._unlisted if period.start_ns < since_ns <= period.end_ns]
         return bool(before) and not any(before + later)
 
+    def may_have_unlisted_newcomer(self, period: Interval) -> bool:
+        """Whether the used memory rose, and the lists did not show it at once."""
+        for (t_ns, level), (until_ns, _) in pairwise([*self._unlisted, (FOREVER, _Unlisted.NONE)]):
+            is_lasting = level == _Unlisted.MUCH and until_ns - t_ns > _NEXT_POLL_NS
+            is_inside = period.start_ns <= t_ns <= period.end_ns
+            if is_lasting and is_inside and self._used_rises.touching(Interval(t_ns - 1, t_ns)):
+                return True
+        return any(_unexplained(self._used_rises, self._listed_rises, period))
+
     def unexplained_changes(self, period: Interval) -> Iterator[Interval]:
-        """When the used memory changed, and the lists show no like change at about that time."""
-        around = Interval(period.start_ns - MEMORY_LAG_NS, period.end_ns + MEMORY_LAG_NS)
-        listed = self._listed_changes.touching(around)
-        for polls, size in self._used_changes.touching(period):
-            near = Interval(polls.start_ns - MEMORY_LAG_NS, polls.end_ns + MEMORY_LAG_NS)
-            if sum(amount for when, amount in listed if when.touches(near)) < size - _LARGE_BYTES:
-                yield polls
+        """When the used memory changed, and the lists show no like change at about that time.
+
+        A rise needs a rise in the lists, or a process that leaves would cover for an unlisted one that comes.
+        """
+        yield from _unexplained(self._used_changes, self._listed_changes, period)
+        yield from _unexplained(self._used_rises, self._listed_rises, period)
 
     def forget(self, before_ns: int) -> None:
         self.changes.clear()
-        self._listed_changes.forget(before_ns)
-        self._used_changes.forget(before_ns)
+        for series in (self._listed_changes, self._used_changes, self._listed_rises, self._used_rises):
+            series.forget(before_ns)
         del self._unlisted[: max(0, sum(since_ns < before_ns for since_ns, _ in self._unlisted) - 1)]
+
+
+def _unexplained(used: Series[float], listed: Series[float], period: Interval) -> Iterator[Interval]:
+    around = listed.touching(Interval(period.start_ns - MEMORY_LAG_NS, period.end_ns + MEMORY_LAG_NS))
+    for polls, size in used.touching(period):
+        near = Interval(polls.start_ns - MEMORY_LAG_NS, polls.end_ns + MEMORY_LAG_NS)
+        if sum(amount for when, amount in around if when.touches(near)) < size - _LARGE_BYTES:
+            yield polls
