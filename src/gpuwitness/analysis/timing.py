@@ -34,6 +34,8 @@ SLOW_ANSWER_NS = 2 * SECOND
 """A poll is stamped before the driver answers, and waits while the driver sets up a context."""
 MEMORY_LAG_NS = 300 * MS
 """The device's used memory and the lists may show one change this far apart."""
+NEXT_POLL_NS = 30 * MS
+"""In a PID namespace, an allocation that came during one poll is in the lists by then."""
 ALLOCATION_LOOP_NS = 2 * SECOND
 """A loop of allocations shows in about a quarter of the polls, so at least this often."""
 

@@ -7,15 +7,13 @@ from itertools import pairwise
 
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.series import Series
-from gpuwitness.analysis.timing import MEMORY_LAG_NS
+from gpuwitness.analysis.timing import MEMORY_LAG_NS, NEXT_POLL_NS
 from gpuwitness.evidence.processes import Holder, unlisted_bytes
 from gpuwitness.intervals import Interval
-from gpuwitness.units import FOREVER, MS
+from gpuwitness.units import FOREVER
 
 _LARGE_BYTES = 48 << 20
 """More than a process takes before it is listed (27 MiB), and less than any CUDA context."""
-_NEXT_POLL_NS = 30 * MS
-"""In a PID namespace, an allocation that came during one poll is in the lists by then."""
 
 
 class _Unlisted(IntEnum):
@@ -34,8 +32,8 @@ class UsedMemory:
         """The large changes in a process's memory while it stayed listed."""
         self.freed_ns = -FOREVER
         """When memory was last seen freed although nobody had left."""
-        self._listed_changes, self._used_changes = Series[float](), Series[float]()
-        self._listed_rises, self._used_rises = Series[float](), Series[float]()
+        self._listed_changes, self._listed_rises = Series[float](), Series[float]()
+        self._used_falls, self._used_rises = Series[float](), Series[float]()
         self._unlisted: list[tuple[int, _Unlisted]] = []
         self._listed: Mapping[Owner, Holder] = {}
         self._used_bytes: int | None = None
@@ -59,10 +57,8 @@ class UsedMemory:
         """They were taken around the latest lists."""
         for used_bytes in readings:
             if self._used_bytes is not None and abs(change := used_bytes - self._used_bytes) >= _LARGE_BYTES:
-                self._used_changes.add(polls, abs(change))
-                if change > 0:
-                    self._used_rises.add(polls, change)
-                elif polls.end_ns > self._left_ns + MEMORY_LAG_NS:
+                (self._used_rises if change > 0 else self._used_falls).add(polls, abs(change))
+                if change < 0 and polls.end_ns > self._left_ns + MEMORY_LAG_NS:
                     self.freed_ns = polls.end_ns
             self._used_bytes = used_bytes
         self._note_unlisted(max(readings), polls.end_ns)
@@ -96,7 +92,7 @@ class UsedMemory:
     def may_have_unlisted_newcomer(self, period: Interval) -> bool:
         """Whether the used memory rose, and the lists did not show it at once."""
         for (t_ns, level), (until_ns, _) in pairwise([*self._unlisted, (FOREVER, _Unlisted.NONE)]):
-            is_lasting = level == _Unlisted.MUCH and until_ns - t_ns > _NEXT_POLL_NS
+            is_lasting = level == _Unlisted.MUCH and until_ns - t_ns > NEXT_POLL_NS
             is_inside = period.start_ns <= t_ns <= period.end_ns
             if is_lasting and is_inside and self._used_rises.touching(Interval(t_ns - 1, t_ns)):
                 return True
@@ -107,12 +103,12 @@ class UsedMemory:
 
         A rise needs a rise in the lists, or a process that leaves would cover for an unlisted one that comes.
         """
-        yield from _unexplained(self._used_changes, self._listed_changes, period)
+        yield from _unexplained(self._used_falls, self._listed_changes, period)
         yield from _unexplained(self._used_rises, self._listed_rises, period)
 
     def forget(self, before_ns: int) -> None:
         self.changes.clear()
-        for series in (self._listed_changes, self._used_changes, self._listed_rises, self._used_rises):
+        for series in (self._listed_changes, self._listed_rises, self._used_falls, self._used_rises):
             series.forget(before_ns)
         del self._unlisted[: max(0, sum(since_ns < before_ns for since_ns, _ in self._unlisted) - 1)]
 
