@@ -119,16 +119,21 @@ def period_line(report: Report) -> str:
         period = " to ".join(f"{(t_ns - job.start_ns) / SECOND:.3f}" for t_ns in (start_ns, end_ns))
         if start_ns > job.start_ns or end_ns < (job.end_ns or 0):
             return f"The figures cover {period} s, and the verdict the whole job."
-        is_watched = job.end_ns is not None and job.status is None and not job.timed_out
-        if is_watched and (start_ns, end_ns) != (job.start_ns, job.end_ns):
+        if _was_only_watched(job) and (start_ns, end_ns) != (job.start_ns, job.end_ns):
             return f"The figures cover {period} s, and the verdict only the time watched."
     return ""
+
+
+def _was_only_watched(job: JobReport) -> bool:
+    return job.end_ns is not None and job.status is None and not job.timed_out
 
 
 def _ending(job: JobReport) -> str:
     if job.end_ns is None:
         return "(its end was not recorded)"
-    how = "timed out" if job.timed_out else "watched" if job.status is None else f"exit status {job.status}"
+    how = (
+        "watched" if _was_only_watched(job) else "timed out" if job.timed_out else f"exit status {job.status}"
+    )
     return f"({how}, {format_duration(job.end_ns - job.start_ns)})"
 
 
