@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from benchmarks._processes import busy_gpu
 from gpuwitness.units import US
 from tests.gpu.test_other_engines import needs, neighbour
 from tests.support.gpu import PROGRAMS, SETTINGS, mps_daemon, needs_root
@@ -14,14 +16,18 @@ from tests.support.gpu import PROGRAMS, SETTINGS, mps_daemon, needs_root
 pytestmark = [pytest.mark.gpu, needs_root]
 
 
-def timed(folder, *ways, under=()):
+def output_of(folder, line, status=0, **settings):
     needs("torch")
+    environment = os.environ | {"HOME": str(folder), "XDG_STATE_HOME": str(folder), **settings}
+    result = subprocess.run(line, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True, timeout=120)
+    print(result.stdout)
+    assert result.returncode == status
+    return result.stdout
+
+
+def timed(folder, *ways, under=()):
     line = [*under, sys.executable, PROGRAMS / "timed.py", *ways]
-    environment = {**os.environ, "XDG_STATE_HOME": str(folder), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    result = subprocess.run(
-        line, cwd=folder, env=environment, stdout=subprocess.PIPE, timeout=120, check=True
-    )
-    return list(map(json.loads, result.stdout.splitlines()))
+    return list(map(json.loads, output_of(folder, line, XLA_PYTHON_CLIENT_PREALLOCATE="false").splitlines()))
 
 
 def test_streams_and_graphs(folder):
@@ -48,6 +54,29 @@ def test_first_try_beside_a_holder_that_wakes(folder, setting):
     with neighbour("wakes"):
         results = timed(folder, "plain", "plain", under=SETTINGS[setting])
     assert all(each["median_ns"] and each["clean_count"] > each["count"] / 2 for each in results)
+
+
+@pytest.mark.parametrize("setting", ["ordinary-user", "pid-namespace"])
+def test_first_try_of_the_plugin_the_autotuner_and_both_compares(folder, setting):
+    needs("triton")
+    shutil.copy(PROGRAMS / "users_tests.py", folder / "test_it.py")
+    python = [*SETTINGS[setting], sys.executable, "-m"]
+    tests = [*python, "pytest", "-W", "error::UserWarning", "--gpuwitness", "--gpuwitness-save"]
+    output = output_of(folder, [*tests, "base.json"], MILLIONS="100")
+    assert "4 passed" in output and "\n4 exclusive\n" in output
+    output_of(folder, [*tests, "new.json", "-k", "test_add"], MILLIONS="110")
+    compared = output_of(folder, [*python, "gpuwitness", "compare", "--json", "base.json", "new.json"], 1)
+    assert json.loads(compared)["rows"][0]["ratio"] == pytest.approx(1.1, abs=0.01)
+
+
+def test_no_call_is_clean_while_the_trace_is_dead_or_has_lost_records(folder):
+    with busy_gpu(4, 5 * US):
+        found = json.loads(output_of(folder, [sys.executable, PROGRAMS / "broken_trace.py"]))
+    assert found["restarted"]["median_ns"] == pytest.approx(found["sound"]["median_ns"], rel=0.02)
+    for way, cause in {"overflowing": "lost_records", "killed": "broke off", "silent": "may be dead"}.items():
+        timing = found[way]
+        assert (timing["clean_count"], timing["median_ns"], timing["count"] > 0) == (0, None, True)
+        assert any(cause in reason["message"] for reason in timing["reasons"])
 
 
 @pytest.mark.parametrize(("mode", "setting"), [("copies-to-gpu", "pid-namespace"), ("allocates", "plain")])
