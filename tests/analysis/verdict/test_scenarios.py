@@ -115,6 +115,23 @@ def test_spoilt_scenes_that_longer_runs_found(seed):
     assert outcome(seed) in {("spoilt", "contended"), ("spoilt", "unqualified"), ("neither", "unqualified")}
 
 
+CLEAN_BUT_ONCE_CONTENDED = {
+    "a stranger that is listed, and has not run, as an attached job first runs": [927087, 955896, 1073350],
+    "a copier that leaves just before a job that copies": [1078561],
+}
+
+
+@pytest.mark.parametrize("seed", [seed for seeds in CLEAN_BUT_ONCE_CONTENDED.values() for seed in seeds])
+def test_clean_scenes_that_longer_runs_found(seed):
+    assert outcome(seed) == ("clean", "unqualified")
+
+
+def test_a_stranger_that_may_not_have_run_is_not_given_the_jobs_time():
+    rows = report_of(frames(Scenario(955896))).gpus[0].processes
+    assert [(row.pid, row.driver_pid) for row in rows if row.driver_pid == 5000] == [(None, 5000)]
+    assert [row.busy_ns for row in rows if row.name == "neighbour"] == [None]
+
+
 def test_another_users_older_process_in_a_namespace_may_be_what_pid_names():
     stream = changed(frames(Scenario(90453)), Job, lambda job: replace(job, roots=(*job.roots, (2, 0))))
     assert codes(report_of(stream)) == {"hidden_job"}

@@ -75,9 +75,15 @@ class Resolver:
             return "one of several that came together"
         return "outside this PID namespace, or unmatched"
 
+    def matched_by_count(self, owner: Owner) -> Owner:
+        """The listed process that came with it, unless it may be the job's instead. Else itself."""
+        group = self.matches.groups.get(owner)
+        is_doubtful = group and self.analysis.job and self._group_belongs[group] is None
+        return owner if is_doubtful else self.matches.alias(owner)
+
     def as_listed(self, owner: Owner) -> Owner:
         """The process of ours that it is proven to be, else itself. Its kernels are kept under this."""
-        return self.guests.alias(self.matches.alias(owner))
+        return self.guests.alias(self.matched_by_count(owner))
 
     def process(self, owner: Owner) -> Process | None:
         return self.process_table.process(self.as_listed(owner))
@@ -89,7 +95,7 @@ class Resolver:
         return {name for name in (*names, client and client.name) if name}
 
     def lifetime(self, owner: Owner) -> ContextLifetime | None:
-        return self.lifetimes.get(self.matches.alias(owner))
+        return self.lifetimes.get(self.matched_by_count(owner))
 
     @cached_property
     def owners(self) -> list[Owner]:
@@ -292,7 +298,7 @@ class Resolver:
         group, lifetime = self.matches.groups.get(listed), self.lifetimes.get(listed)
         if not (group and lifetime):
             return False
-        if listed not in self.job_owners and lifetime.gone_ns is None:  # its first stay may be yet to come
+        if not self.belongs(listed) and lifetime.gone_ns is None:  # its first stay may be yet to come
             return lifetime.first_ns + NEAR_LISTING_NS > self.analysis.job_period.end_ns
         spans = filter(None, map(self._traced.whole, group.traced))
         times_ns = [lifetime.first_ns, lifetime.last_ns, *(span.start_ns for span in spans)]
@@ -325,7 +331,9 @@ class Resolver:
         found = {}
         for group in set(self.matches.groups.values()):
             answers = {self.belongs(listed) for listed in group.listed}
-            if group.is_one_to_one:
+            # A stranger without a pid in the trace may have been given that of an older process of the job.
+            is_doubtful = answers == {False} and any(map(self.may_be_mismatched, group.listed))
+            if group.is_one_to_one and not is_doubtful:
                 found[group] = answers.pop() if len(answers) == 1 else None
             else:
                 is_foreign = answers == {False} and not any(map(self._may_be_jobs, group.traced))

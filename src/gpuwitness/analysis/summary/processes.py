@@ -54,7 +54,7 @@ class Rows:
         for owner, use in self._totals.uses.items():
             # An engine that nobody is known to hold is worth a row only if something ran on it.
             if owner not in (RESIDENT, UNSEEN) or use.low_ns > 0 or (owner == UNSEEN and use.busy_ns > 0):
-                rows[ids.matches.alias(owner)].append(owner)
+                rows[ids.matched_by_count(owner)].append(owner)
         for owner, lifetime in ids.lifetimes.items():
             totals = ids.analysis.totals
             if lifetime.overlaps(totals.from_ns, totals.to_ns) and owner not in rows[owner]:

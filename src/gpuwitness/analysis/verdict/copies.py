@@ -70,12 +70,15 @@ class CopyFacts:
 
     @property
     def began_before_the_job(self) -> bool:
-        """Heavy copying, from before the job had a context until after, with nobody excused to own it."""
+        """Heavy copying from before the job had a context until after, of nobody excused or just gone."""
         start_ns, link = self._window.start_ns, self._engines.counters.link
         earlier = (owner for owner, lifetime in self._ids.lifetimes.items() if lifetime.first_ns < start_ns)
         if self._ids.job_had_context_before or any(self._roles[owner] in EXCUSED for owner in earlier):
             return False
-        near = link.touching(Interval(start_ns - 2 * ONE_READING_NS, start_ns + 2 * ONE_READING_NS))
+        around = Interval(start_ns - 2 * ONE_READING_NS, start_ns + 2 * ONE_READING_NS)
+        if any(around.start_ns < each.gone_by_ns <= start_ns for each in self._ids.lifetimes.values()):
+            return False
+        near = link.touching(around)
         last = [ns / when.length_ns for when, ns in near if when.end_ns <= start_ns][-1:]
         first = [ns / when.length_ns for when, ns in near if self._window.contains(when)][:1]
         return len(last + first) == 2 and min(last + first) > _HEAVY_SHARE
