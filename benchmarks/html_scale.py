@@ -1,7 +1,7 @@
 """The cost of the HTML page, its size and the time to open it: python -m benchmarks.html_scale [TIMES]...
 
 The captures are synthetic, at 1 and 10 times the usual size. The peer is the same report without --html.
-It needs Chromium and Firefox, which .ci/chromium and .ci/firefox install.
+It opens the page in Chromium and Firefox, which .ci/chromium and .ci/firefox install.
 """
 
 import sys
@@ -100,5 +100,5 @@ if __name__ == "__main__":
             print(f"{holds}: {seconds:.1f} s of CPU and {mib:.0f} MiB", end=", ")
             print(f"against {peer_seconds:.1f} s and {peer_mib:.0f} MiB without --html")
             print(f"  The page has {html.stat().st_size / 1e6:.2f} MB")
-            in_chromium(html)
-            in_firefox(html)
+            in_chromium(html) if browser.EXECUTABLE else print("  Chromium is left out: it is not installed")
+            in_firefox(html) if firefox.EXECUTABLE else print("  Firefox is left out: it is not installed")
