@@ -60,6 +60,25 @@ def test_monitor_keeps_the_gauges_of_every_gpu_and_rests_the_lists():
     assert (calls["power_watts"], calls["holders"] < 5) == (8, True)
 
 
+@pytest.mark.parametrize(
+    ("period_ms", "bursts", "readings"),
+    [(200, [(-1000, 20_000)], 25), (200, [], 50), (50, [(-1000, 20_000)], 50)],
+    ids=["monitor-full", "monitor-idle", "verdict-full"],
+)
+def test_only_a_monitor_of_a_full_gpu_reads_gpm_less_often(period_ms, bursts, readings):
+    scene, calls = Staged(10_000), Counter()
+    scene.hold("neighbour", bursts=bursts)
+    scene.schedule()
+    frames(scene, calls, period_ns=period_ms * MS, clocks_ns=period_ms * MS)
+    assert calls["gpm_rates"] == pytest.approx(readings, abs=5)
+
+
+def test_the_energy_is_not_read_where_it_is_not_wanted():
+    calls = calls_per_second("root", 1, reads_energy=False)
+    assert (calls["energy_millijoules"], calls["power_watts"]) == (0, 1)
+    assert calls_per_second("root", 1)["energy_millijoules"]
+
+
 def test_monitor_reads_the_lists_no_more_often_for_the_sake_of_the_pcie_counters():
     scene, calls = Staged(5000, has_gpm=False), Counter()
     scene.hold("neighbour")

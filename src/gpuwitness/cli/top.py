@@ -72,7 +72,7 @@ def command(
     if replay:
         feed = _replay(replay, interval_ns, gpus, speed or (1 if is_app else None))
     else:
-        feed = _live(interval_ns, gpus, once)
+        feed = _live(interval_ns, gpus, once, shows_energy=as_json)
     feed = feed if arguments else _without_others_arguments(feed)
     with closing(feed):
         next(feed)
@@ -96,8 +96,8 @@ def _replay(path: Path, interval_ns: int, gpus: tuple[str, ...], speed: float | 
     return feeds.replay(path, Snapshotter(interval_ns, gpus), speed)
 
 
-def _live(interval_ns: int, gpus: tuple[str, ...], once: bool) -> "Feed":
-    observer = sources.start(interval_ns)
+def _live(interval_ns: int, gpus: tuple[str, ...], once: bool, shows_energy: bool) -> "Feed":
+    observer = sources.start(interval_ns, shows_energy)
     from gpuwitness.pipelines.monitor import feeds
     from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 

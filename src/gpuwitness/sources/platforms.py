@@ -24,6 +24,8 @@ class PollIntervals(NamedTuple):
     """For samples and energy while the job stays the only holder. Each call stalls its allocations."""
     awaits_counters: bool = True
     """The final poll waits until GPM's counters, which lag, cover the moment at which it was asked for."""
+    reads_energy: bool = True
+    """It is the slowest of NVML's calls, so it is left out where nothing shows it."""
 
 
 def plan(poll: PollIntervals) -> list[SourceSpec]:
@@ -37,9 +39,8 @@ def plan(poll: PollIntervals) -> list[SourceSpec]:
     census_ns = 50 * MS if procfs.in_host_pid_namespace and procfs.is_admin() else 20 * MS
     drain_ns = 200 * MS if procfs.in_host_pid_namespace else 100 * MS
     census_ns, drain_ns = poll.census_ns or census_ns, poll.drain_ns or drain_ns
-    nvml = {"period_ns": census_ns, "samples_ns": poll.samples_ns, "clocks_ns": poll.clocks_ns}
-    nvml |= {"job_is_new": poll.job_is_new, "shows_idle_gpus": poll.shows_idle_gpus}
-    nvml |= {"awaits_counters": poll.awaits_counters, "alone_samples_ns": poll.alone_samples_ns}
+    nvml = poll._asdict() | {"period_ns": census_ns}
+    del nvml["census_ns"], nvml["drain_ns"]
     return [
         SourceSpec("trace", "gpuwitness.sources.nvidia.trace:TraceSource", {"period_ns": drain_ns}),
         SourceSpec("nvml", "gpuwitness.sources.nvidia.census:NvmlSource", nvml),

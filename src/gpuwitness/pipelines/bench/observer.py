@@ -13,7 +13,9 @@ from gpuwitness.sources import platforms
 from gpuwitness.sources.runner.observer import Observer, Timeouts
 from gpuwitness.units import MS, SECOND
 
-_POLLS = platforms.PollIntervals(census_ns=20 * MS, samples_ns=200 * MS, drain_ns=40 * MS, clocks_ns=20 * MS)
+_POLLS = platforms.PollIntervals(
+    census_ns=20 * MS, samples_ns=200 * MS, drain_ns=40 * MS, clocks_ns=20 * MS, reads_energy=False
+)
 _STEP_NS, _REMEMBER_NS = 200 * MS, 5 * SECOND
 _IDLE_NS = 120 * SECOND
 """After this long without a benchmark the sources end, and the next one starts them again."""

@@ -73,8 +73,10 @@ class NvmlSource:
         shows_idle_gpus: bool = False,
         awaits_counters: bool = True,
         alone_samples_ns: int = 0,
+        reads_energy: bool = True,
     ) -> None:
         self.period_ns = self._usual_period_ns = period_ns
+        self._is_monitor, self._reads_energy = period_ns > SHORTEST_CONTEXT_NS, reads_energy
         self._samples_ns, self._clocks_ns = samples_ns, clocks_ns
         self._job_is_new, self._shows_idle_gpus = job_is_new, shows_idle_gpus
         self._awaits_counters, self._alone_samples_ns = awaits_counters, alone_samples_ns
@@ -189,7 +191,7 @@ class NvmlSource:
                 self._costly_ns = self._sampled_ns
                 for gpu in self._gpus:
                     yield from self._attempt(gpu, "samples", gpu.sampler.read())
-            yield from self._gauges_due(final, costly_calls)
+            yield from self._gauges_due(final, costly_calls and self._reads_energy)
 
     def _spares_the_job(self) -> bool:
         """Samples and energy hold the driver's lock for 6 ms together, and can be read late."""
@@ -213,8 +215,7 @@ class NvmlSource:
 
     def _is_due(self, gpu: _ListedGpu) -> bool:
         since_ns, usual_ns = self._clock.now_ns() - (gpu.polled_ns or 0), self._usual_period_ns
-        is_monitor = usual_ns > SHORTEST_CONTEXT_NS
-        if is_monitor and since_ns + self.period_ns < usual_ns:  # this poll is only for the PCIe counters
+        if self._is_monitor and since_ns + self.period_ns < usual_ns:  # the poll is for the PCIe counters
             return False
         if not gpu.is_quiet:
             return True
@@ -310,7 +311,7 @@ class NvmlSource:
         elif gpu.is_unshared and self._clock.now_ns() - gpu.unshared_ns > SECOND:  # the last readings are in
             gpu.counters = None
         elif not (gpu.is_unshared or gpu.counters) and (was_unshared or is_first):
-            gpu.counters = open_counters(self._nvml, self._clock, gpu.index, gpu.uuid)
+            gpu.counters = open_counters(self._nvml, self._clock, gpu.index, gpu.uuid, self._is_monitor)
 
     def _holders(self, index: int) -> tuple[Holder, ...]:
         found: dict[int, Holder] = {}

@@ -10,15 +10,20 @@ from gpuwitness.sources.system import Clock
 from gpuwitness.units import MS, SECOND
 
 _GPM_PERIOD_NS = 190 * MS
+_FULL_PERCENT, _FULL_PERIOD_NS = 90, 390 * MS
+"""So much graphics load leaves no room for load that is only copies, which is all that a monitor asks."""
 _PCIE_WRAP_BYTES = 1 << 32
 
 
-def open_counters(nvml: Nvml, clock: Clock, index: int, uuid: str) -> "GpmCounters | PcieCounters | None":
+def open_counters(
+    nvml: Nvml, clock: Clock, index: int, uuid: str, is_monitor: bool
+) -> "GpmCounters | PcieCounters | None":
     """None if the GPU has neither kind. `GPUWITNESS_NO_GPM=1` leaves GPM unused."""
-    avoids_gpm = os.environ.get("GPUWITNESS_NO_GPM") == "1"
-    for kind in (PcieCounters,) if avoids_gpm else (GpmCounters, PcieCounters):
+    if os.environ.get("GPUWITNESS_NO_GPM") != "1":
         with suppress(NvmlError):
-            return kind(nvml, clock, index, uuid)
+            return GpmCounters(nvml, clock, index, uuid, is_monitor)
+    with suppress(NvmlError):
+        return PcieCounters(nvml, clock, index, uuid)
     return None
 
 
@@ -27,17 +32,20 @@ class GpmCounters:
 
     longest_period_ns, age_ns = SECOND, GPM_AGE_NS
 
-    def __init__(self, nvml: Nvml, clock: Clock, index: int, uuid: str) -> None:
+    def __init__(self, nvml: Nvml, clock: Clock, index: int, uuid: str, is_monitor: bool) -> None:
         self._nvml, self._clock, self._index, self._uuid = nvml, clock, index, uuid
+        self._is_monitor, self._period_ns = is_monitor, _GPM_PERIOD_NS
         self._capacity = nvml.pcie_bytes_per_second(index)
         nvml.gpm_rates(index)
         self._read_ns = clock.now_ns()
 
     def read(self, final: bool) -> Iterator[DeviceCounters]:
-        if not final and self._clock.now_ns() - self._read_ns < _GPM_PERIOD_NS:
+        if not final and self._clock.now_ns() - self._read_ns < self._period_ns:
             return
         rates = self._nvml.gpm_rates(self._index)
         start_ns, self._read_ns = self._read_ns, self._clock.now_ns()
+        is_full = rates and rates.graphics_percent >= _FULL_PERCENT
+        self._period_ns = _FULL_PERIOD_NS if is_full and self._is_monitor else _GPM_PERIOD_NS
         if rates:
             seconds = (self._read_ns - start_ns) / SECOND
             traffic = round(rates.received * seconds), round(rates.sent * seconds)
