@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from fakes import live
 from gpuwitness.evidence.job import JobScope
-from gpuwitness.pipelines.run.ranks import find_launch
+from gpuwitness.pipelines.run.ranks import Launch, OtherRanks, find_launch
 from gpuwitness.storage.capture.reader import CaptureReader
 from gpuwitness.storage.capture.writer import CaptureWriter
 from tests.cli.test_run import start  # noqa: F401
@@ -122,6 +123,14 @@ def test_of_two_commands_with_one_rank_neither_is_the_job(machine):
     )
     lines = old, f"until [ -e up ]; do sleep 0.05; done && {ours}", f"{TORCH.format(1)} {idle}"
     assert machine.reports(machine.launch("shell", *lines))[1]["verdict"] == "contended"
+
+
+def test_a_ranks_job_between_fork_and_exec_is_no_second_command_with_that_rank(tmp_path):
+    line = ["sh", "-c", "(echo; read line; :); :", *Launch(str(tmp_path), 1).arguments]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as rank:
+        rank.stdout.readline()
+        OtherRanks(Launch(str(tmp_path), 0), (scopes := []).append).look_everywhere()
+    assert [(key[0], scope.duplicate_ranks) for scope in scopes for key, _ in scope.ranks] == [(rank.pid, ())]
 
 
 def test_a_joint_report_that_lacks_a_rank_is_unqualified(machine, tmp_path):

@@ -104,10 +104,15 @@ class OtherRanks:
         for pid in pids:
             key, rank = self._procfs.key(pid), self._rank_of(pid)
             is_other = rank != self._launch.rank and key not in self._found
-            if key and rank is not None and is_other and self._procfs.uid(pid) == os.geteuid():
+            if key and rank is not None and is_other and self._is_first_of_its_rank(pid, rank):
                 alike = [k for k, its in self._found.items() if its == rank and self._procfs.key(k[0]) == k]
                 self._found[key] = rank
                 self._emit(JobScope(ranks=((key, rank),), duplicate_ranks=(key, *alike) if alike else ()))
+
+    def _is_first_of_its_rank(self, pid: int, rank: int) -> bool:
+        """It must be our user's. A subreaper's child has the same command line from its fork to its exec."""
+        above = (self._rank_of(ancestor) for ancestor, _ in self._procfs.ancestors(pid))
+        return self._procfs.uid(pid) == os.geteuid() and rank not in above
 
     def _rank_of(self, pid: int) -> int | None:
         with suppress(OSError, ValueError):
