@@ -36,7 +36,7 @@ def test_streams_and_graphs(folder):
     assert [each["timer"] for each in others] == ["events", "events", "host"]
     *by_events, by_host = (each["median_ns"] for each in others)
     assert by_events == pytest.approx([plain["median_ns"]] * 2, rel=0.03)
-    assert plain["median_ns"] < by_host < plain["median_ns"] + 30 * US
+    assert plain["median_ns"] < by_host < 1.05 * float((folder / "host.txt").read_text())
 
 
 def test_other_frameworks(folder):

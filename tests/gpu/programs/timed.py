@@ -18,6 +18,12 @@ def add():
     data.add_(1)
 
 
+def keep_reference(name, duration_ns):
+    """The same work, timed without gpuwitness."""
+    print(f"The reference for {name} is {duration_ns / 1000:.1f} µs", file=sys.stderr)
+    Path(f"{name}.txt").write_text(str(duration_ns), encoding="utf-8")
+
+
 def on_the_current_stream():
     with torch.cuda.stream(side):
         return gpuwitness.bench(add)
@@ -28,6 +34,13 @@ def on_a_stream_of_its_own():
         with torch.cuda.stream(side):
             add()
 
+    times_ns = []
+    for _ in range(200):
+        start_ns = time.monotonic_ns()
+        elsewhere()
+        torch.cuda.synchronize()
+        times_ns.append(time.monotonic_ns() - start_ns)
+    keep_reference("host", statistics.median(times_ns))
     return gpuwitness.bench(elsewhere, flush_l2=False)
 
 
@@ -47,10 +60,10 @@ def with_cupy():
     def add():
         cupy.add(array, 1, out=array)
 
+    # CuPy starts its event on an idle GPU, so its time includes one launch. A hundred calls share that.
     with cupy.cuda.Stream(non_blocking=True):
-        own_ns = 1e9 * statistics.median(benchmark(add, n_repeat=100).gpu_times[0])
-        print(f"CuPy's own benchmark gives {own_ns / 1000:.1f} µs", file=sys.stderr)
-        Path("cupy.txt").write_text(str(own_ns), encoding="utf-8")
+        hundred_s = benchmark(lambda: [add() for _ in range(100)], n_repeat=5, n_warmup=1).gpu_times[0]
+        keep_reference("cupy", 1e9 * statistics.median(hundred_s) / 100)
         return gpuwitness.bench(add)
 
 
