@@ -118,6 +118,8 @@ def test_spoilt_scenes_that_longer_runs_found(seed):
 CLEAN_BUT_ONCE_CONTENDED = {
     "a stranger that is listed, and has not run, as an attached job first runs": [927087, 955896, 1073350],
     "a copier that leaves just before a job that copies": [1078561],
+    "a copier that stops just before a job that copies": [1173738],
+    "a first context that never runs, and a second one later": [1038081, 1080754],
 }
 
 

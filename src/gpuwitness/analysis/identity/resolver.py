@@ -294,19 +294,20 @@ class Resolver:
         return [each for each in self.lifetimes.values() if each.preexisting]
 
     def may_be_mismatched(self, listed: Owner) -> bool:
-        """It may have no pid in the trace at all, and another process may have first run at that time."""
+        """Its first context may never have run, and another process may have first run at that time."""
         group, lifetime = self.matches.groups.get(listed), self.lifetimes.get(listed)
         if not (group and lifetime):
             return False
-        if not self.belongs(listed) and lifetime.gone_ns is None:  # its first stay may be yet to come
-            return lifetime.first_ns + NEAR_LISTING_NS > self.analysis.job_period.end_ns
+        may_yet_run = lifetime.first_ns + NEAR_LISTING_NS > self.analysis.job_period.end_ns
+        if may_yet_run and lifetime.gone_ns is None and not self.belongs(listed):
+            return True
         spans = filter(None, map(self._traced.whole, group.traced))
         times_ns = [lifetime.first_ns, lifetime.last_ns, *(span.start_ns for span in spans)]
         period = Interval(min(times_ns), max(times_ns))
         memory = self.device.process_list.memory
         has_rival = any(each.overlaps(*period) for each in self._preexisting)
         has_rival |= any(map(period.touches, self.census_pauses)) or not memory.is_all_listed(period)
-        return lifetime.ended_early and has_rival
+        return (lifetime.ended_early or lifetime.came_back_after_ending_early) and has_rival
 
     def more_pids_than_processes(
         self, traced: Collection[Owner], others: Iterable[Owner]
@@ -359,8 +360,12 @@ class Resolver:
             if (process := self.process_table.process(owner))
             and self.is_job(process)
             and process.start_ns <= span.start_ns
-            and not (owner in self.matches.groups and self.matches.groups[owner].is_one_to_one)
+            and not self._has_its_pid(owner)
         }
+
+    def _has_its_pid(self, listed: Owner) -> bool:
+        group = self.matches.groups.get(listed)
+        return bool(group and group.is_one_to_one) and not self.may_be_mismatched(listed)
 
 
 def _may_be_gone_ns(lifetime: ContextLifetime) -> int:

@@ -33,6 +33,8 @@ class ContextLifetime:
     kinds: set[ContextKind] = field(default_factory=set)
     memory_bytes: int | None = None
     peak_memory_bytes: int | None = None
+    came_back_after_ending_early: bool = False
+    """It had `ended_early`, and then created another context."""
 
     @property
     def ended_early(self) -> bool:
@@ -85,6 +87,7 @@ class ProcessList:
         for holder in census.holders:
             new = ContextLifetime(previous_ns, census.t_ns, census.t_ns, preexisting=not self._started)
             lifetime = self._recent[listed[holder.pid]] = self.lifetimes.setdefault(listed[holder.pid], new)
+            lifetime.came_back_after_ending_early |= lifetime.gone_ns is not None and lifetime.ended_early
             lifetime.last_ns, lifetime.memory_bytes = census.t_ns, holder.memory_bytes
             lifetime.gone_ns = lifetime.proven_until_ns = None
             lifetime.gone_by_ns = FOREVER

@@ -80,8 +80,9 @@ class CopyFacts:
             return False
         near = link.touching(around)
         last = [ns / when.length_ns for when, ns in near if when.end_ns <= start_ns][-1:]
+        across = [ns / when.length_ns for when, ns in near if when.start_ns < start_ns < when.end_ns]
         first = [ns / when.length_ns for when, ns in near if self._window.contains(when)][:1]
-        return len(last + first) == 2 and min(last + first) > _HEAVY_SHARE
+        return bool(last and first) and min(last + across + first) > _HEAVY_SHARE
 
     @cached_property
     def bound_percent(self) -> float | None:
