@@ -42,6 +42,10 @@ def test_unexplained_changes(polls, unexplained_ms):
         pytest.param([(100, 0, 500), (400, 0, 0)], 500, False, id="freed slowly after leaving"),
         pytest.param([(100, 500, 1000), (200, 1000, 1500)], 500, True, id="just before a listed rise"),
         pytest.param([(100, 500, 1500)], 1000, True, id="beside an earlier unlisted holder"),
+        pytest.param([(100, 500, 518), (200, 500, 500)], 500, True, id="killed while creating its context"),
+        pytest.param([(100, 520, 520)], 500, False, id="a small allocation of the listed process"),
+        pytest.param([(0, 0, 0), (100, 0, 18), (160, 16, 24)], 500, False, id="listed soon after it began"),
+        pytest.param([(0, 0, 0), (100, 0, 18), (600, 16, 24)], 500, True, id="another is listed much later"),
     ],
 )
 def test_unlisted_newcomer(polls, used_at_first, expected):

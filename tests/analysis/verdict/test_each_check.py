@@ -77,6 +77,13 @@ def test_a_pid_of_the_job_that_computes_after_it_has_left_the_list():
     assert codes(report_of(frames(recording(stays, holders, job=(JOB, JOB + 1))))) == {"pid_reused"}
 
 
+@pytest.mark.parametrize(("last_ms", "expected"), [(900, set()), (1150, {"pid_reused"})])
+def test_more_pids_at_work_than_remain_of_the_processes_that_came_together(last_ms, expected):
+    stays = [(7001, 200, 300), (7002, 301, 800), (7001, last_ms, last_ms + 50), (7002, 1250, 2800)]
+    holders = [(3, "compute", 150, 1000), (4, "compute", 150, 2850)]
+    assert codes(report_of(frames(recording(stays, holders, job=(3, 4), host=False)))) == expected
+
+
 def test_a_descendant_that_outlives_the_command():
     stream = frames(
         recording([(JOB, 200, 1000), (JOB, 1000.1, None)], [(JOB, "compute", 150, None)]),

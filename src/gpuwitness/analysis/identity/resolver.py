@@ -275,7 +275,8 @@ class Resolver:
         return self.lifetimes[listed].gone_ns is None and any(s.includes(p) for p in alive for s in started)
 
     def ran_after_leaving(self, traced: Owner) -> bool:
-        listed = self.matches.groups[traced].listed if traced in self.matches.groups else {traced}
+        group = self.matches.groups.get(traced)
+        listed, pids = (group.listed, group.traced) if group else ({traced}, {traced})
         gone = [_may_be_gone_ns(self.lifetimes[each]) for each in listed if each in self.lifetimes]
         if not gone and traced.process:
             gone = [self.process_table.exits_ns.get(traced.process, FOREVER)]
@@ -284,10 +285,14 @@ class Resolver:
             gone = [min([*gone, span.start_ns + SHORTEST_CONTEXT_NS])]
         if not (span and gone):
             return False
-        # Of several that came together it may be the first to leave, if a stranger has come since.
+        remaining = sum(span.last_start_ns <= gone_ns + SOONEST_STAY_NS for gone_ns in gone)
+        if remaining == len(gone):
+            return False
+        # Of several that came together it may be one that left, if too few remain or a stranger has come.
         since = Interval(min(gone), span.last_start_ns + MEMORY_LAG_NS)
-        may_be_first = len(gone) > 1 and self.device.process_list.memory.may_have_unlisted_newcomer(since)
-        return span.last_start_ns > (min(gone) if may_be_first else max(gone)) + SOONEST_STAY_NS
+        spans = filter(None, map(self._traced.whole, pids))
+        at_work = sum(each.last_start_ns >= span.last_start_ns for each in spans)
+        return at_work > remaining or self.device.process_list.memory.may_have_unlisted_newcomer(since)
 
     @cached_property
     def _preexisting(self) -> list[ContextLifetime]:

@@ -1,5 +1,6 @@
 """What one GPU's used memory shows: holders that the lists leave out, and who allocates and frees."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
@@ -14,6 +15,8 @@ from gpuwitness.units import FOREVER
 
 _LARGE_BYTES = 48 << 20
 """More than a process takes before it is listed (27 MiB), and less than any CUDA context."""
+_CREATION_BYTES = 8 << 20
+"""Creating a context first takes 18 MiB, in one step or two, which no list shows."""
 
 
 class _Unlisted(IntEnum):
@@ -37,12 +40,19 @@ class UsedMemory:
         self._unlisted: list[tuple[int, _Unlisted]] = []
         self._listed: Mapping[Owner, Holder] = {}
         self._used_bytes: int | None = None
-        self._left_ns = -FOREVER
+        self._left_ns = self._came_ns = -FOREVER
+        self._creations_ns: list[int] = []
+        """When someone began to create a context, and nobody was listed soon after."""
+        self._last_poll: tuple[int, int] | None = None
+        """Its highest reading of the used memory, and the sum of its lists."""
 
     def add_lists(self, listed: Mapping[Owner, Holder], polls: Interval) -> None:
         before, self._listed = self._listed, listed
         if before.keys() - listed.keys():
             self._left_ns = polls.end_ns
+        if listed.keys() - before.keys():
+            self._came_ns = polls.end_ns
+            del self._creations_ns[bisect_left(self._creations_ns, polls.end_ns - MEMORY_LAG_NS) :]
         for owner in before.keys() | listed.keys():
             old, new = (lists[owner].memory_bytes or 0 if owner in lists else 0 for lists in (before, listed))
             if abs(new - old) >= _LARGE_BYTES:
@@ -62,6 +72,7 @@ class UsedMemory:
                     self.freed_ns = polls.end_ns
             self._used_bytes = used_bytes
         self._note_unlisted(max(readings), polls.end_ns)
+        self._note_creation(readings, polls.end_ns)
 
     def add_gauge(self, used_bytes: int, t_ns: int) -> None:
         """The only reading in a capture whose lists come without one."""
@@ -73,6 +84,15 @@ class UsedMemory:
         level = _Unlisted((size > 0) + (size >= _LARGE_BYTES))
         if not self._unlisted or self._unlisted[-1][1] != level:
             self._unlisted.append((t_ns, level))
+
+    def _note_creation(self, readings: Sequence[int], t_ns: int) -> None:
+        """It is the only sign of a process that is killed before its context takes much."""
+        listed_bytes = sum(holder.memory_bytes or 0 for holder in self._listed.values())
+        if self._last_poll and t_ns != self._came_ns:
+            used_rise, listed_rise = min(readings) - self._last_poll[0], listed_bytes - self._last_poll[1]
+            if _CREATION_BYTES <= used_rise - max(listed_rise, 0) < _LARGE_BYTES:
+                self._creations_ns.append(t_ns)
+        self._last_poll = max(readings), listed_bytes
 
     def has_unlisted_holder(self, t_ns: int) -> bool | None:
         """At that time. A little memory that was not always there is a process that is about to be listed."""
@@ -91,6 +111,8 @@ class UsedMemory:
 
     def may_have_unlisted_newcomer(self, period: Interval) -> bool:
         """Whether the used memory rose, and the lists did not show it at once."""
+        if any(period.start_ns <= t_ns <= period.end_ns for t_ns in self._creations_ns):
+            return True
         for (t_ns, level), (until_ns, _) in pairwise([*self._unlisted, (FOREVER, _Unlisted.NONE)]):
             is_lasting = level == _Unlisted.MUCH and until_ns - t_ns > NEXT_POLL_NS
             is_inside = period.start_ns <= t_ns <= period.end_ns
@@ -110,6 +132,7 @@ class UsedMemory:
         self.changes.clear()
         for series in (self._listed_changes, self._listed_rises, self._used_falls, self._used_rises):
             series.forget(before_ns)
+        del self._creations_ns[: bisect_left(self._creations_ns, before_ns)]
         del self._unlisted[: max(0, sum(since_ns < before_ns for since_ns, _ in self._unlisted) - 1)]
 
 
