@@ -7,7 +7,7 @@ import msgspec
 
 from gpuwitness.evidence.record import Record, Time
 from gpuwitness.evidence.secrets import masked
-from gpuwitness.units import MS
+from gpuwitness.units import MS, SECOND
 
 ProcessKey = tuple[int, int]
 """A pid in the observer's namespace and the process's start in clock ticks since boot."""
@@ -16,6 +16,8 @@ ContextKind = Literal["compute", "graphics", "mps"]
 
 SHORTEST_CONTEXT_NS = 110 * MS
 """No process that reached the engine was listed for less time, even if it destroyed its context at once."""
+FULL_READING_NS = 10 * SECOND
+"""How often the lists are read of a GPU that is otherwise polled by its used memory alone."""
 _DRIVER_BYTES, _DRIVER_BYTES_EACH = 3 << 20, 10 << 20
 """The driver's own memory was 0 with no holder, 9 MiB with one and 14 MiB with two."""
 

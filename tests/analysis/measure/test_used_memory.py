@@ -50,3 +50,19 @@ def test_unexplained_changes(polls, unexplained_ms):
 )
 def test_unlisted_newcomer(polls, used_at_first, expected):
     assert after(*polls, used_at_first=used_at_first).may_have_unlisted_newcomer(LATER) is expected
+
+
+@pytest.mark.parametrize(
+    ("polls", "expected"),
+    [
+        pytest.param([(500, 500, 500)], True, id="only its going shows"),
+        pytest.param([(20, 500, 1500), (500, 500, 1000)], False, id="its coming shows too"),
+        pytest.param([(9000, 500, 500)], True, id="it goes just before the lists are read"),
+        pytest.param([(100, 500, 500)], False, id="it computes on after the fall"),
+        pytest.param([(12000, 500, 500)], False, id="it stays long enough to be listed"),
+        pytest.param([(500, 0, 500)], False, id="a listed process leaves"),
+    ],
+)
+def test_hidden_replacement(polls, expected):
+    stays = Interval(LATER.start_ns, LATER.start_ns + 450 * MS)
+    assert after(*polls, used_at_first=1000).may_hide_replacement(stays) is expected

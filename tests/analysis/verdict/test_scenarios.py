@@ -108,6 +108,7 @@ FOUND_BY_LONGER_RUNS = {
     "a pid that is listed again, under hidepid, in the poll that notices its exit": [818034],
     "an outsider that comes under an earlier pid of the job, as another process of the job leaves": [863058],
     "the same, and it is killed before its context takes much memory": [1282416],
+    "a context of the job that replaces a copier's, of the same size, on a quiet GPU": [1347308],
 }
 
 

@@ -6,6 +6,7 @@ process can create a context without changing it.
 
 from collections.abc import Collection
 
+from gpuwitness.evidence.processes import FULL_READING_NS
 from gpuwitness.units import MS, SECOND
 
 _SETTLING_NS = SECOND
@@ -14,7 +15,6 @@ _LONGEST_PERIOD_NS = 105 * MS
 """Less than `SHORTEST_CONTEXT_NS`."""
 _MOST_POLLS = 3.5
 """Where polls are frequent, a verdict depends more on their being on time."""
-FULL_READING_NS = 10 * SECOND
 
 
 class Quiet:

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.series import Series
-from gpuwitness.analysis.timing import MEMORY_LAG_NS, NEXT_POLL_NS
-from gpuwitness.evidence.processes import Holder, unlisted_bytes
+from gpuwitness.analysis.timing import MEMORY_LAG_NS, NEAR_LISTING_NS, NEXT_POLL_NS
+from gpuwitness.evidence.processes import FULL_READING_NS, Holder, unlisted_bytes
 from gpuwitness.intervals import Interval
 from gpuwitness.units import FOREVER
 
@@ -119,6 +119,17 @@ class UsedMemory:
             if is_lasting and is_inside and self._used_rises.touching(Interval(t_ns - 1, t_ns)):
                 return True
         return any(_unexplained(self._used_rises, self._listed_rises, period))
+
+    def may_hide_replacement(self, stays: Interval) -> bool:
+        """Whether a context with these stays may have come in place of one of the same size.
+
+        The used memory then shows only that it went, and the lists of a quiet GPU may never have had it.
+        """
+        unlisted = Interval(stays.start_ns, stays.start_ns + FULL_READING_NS + MEMORY_LAG_NS)
+        gone = next(_unexplained(self._used_falls, self._listed_changes, unlisted), None)
+        if gone is None or stays.end_ns > gone.end_ns + MEMORY_LAG_NS:
+            return False
+        return not self._used_rises.touching(Interval(stays.start_ns - NEAR_LISTING_NS, gone.start_ns - 1))
 
     def unexplained_changes(self, period: Interval) -> Iterator[Interval]:
         """When the used memory changed, and the lists show no like change at about that time.
