@@ -44,9 +44,10 @@ def _may_be_missed_job(ids: Resolver, window: Interval | None, owner: Owner) -> 
     if owner in NOT_PROCESSES or ids.belongs(owner) is not None or not _stays(ids, owner, job):
         return False
     # In a namespace, the job having the driver open does not put it on this GPU. That takes another sign.
+    if ids.pids_are_ours or window or ids.escaped_census(owner):
+        return True
     span, memory = ids.device.traced.whole(owner), ids.device.process_list.memory
-    may_be_unlisted = span and memory.may_hide_replacement(Interval(span.start_ns, span.last_start_ns))
-    return bool(ids.pids_are_ours or window or may_be_unlisted or ids.escaped_census(owner))
+    return bool(span and memory.may_hide_replacement(Interval(span.start_ns, span.last_start_ns)))
 
 
 def _longest(ids: Resolver, window: Interval | None, missed: Collection[Owner]) -> Interval | None:
