@@ -56,8 +56,9 @@ def test_requests_wait_for_as_long_as_they_overlap_the_trainer(folder):
         if e["kind"] == "stay" and e["pid"] == trainer.pid
     ]
     overlap_ns = Intervals.union(*np.array(stays).T).overlap(*requests.T)[0].sum()
-    print(job["waited_ns"], overlap_ns)
-    assert job["waited_ns"] == pytest.approx(overlap_ns, rel=0.15)
+    (graph,) = job["activity"]["graphs"]
+    print(job["waited_ns"], graph["waited_ns"], overlap_ns)
+    assert job["waited_ns"] > graph["waited_ns"] == pytest.approx(overlap_ns, rel=0.05)
     assert "delayed_by_neighbour" in [finding["code"] for finding in report["findings"]]
 
 
