@@ -6,9 +6,11 @@ import io
 import pytest
 from msgspec.structs import replace
 
-from fakes import synthetic
+import gpuwitness
+from fakes import paths, synthetic
 from fakes.synthetic import JOB, OTHER, START_NS
 from gpuwitness.analysis.summary.usage import usage_by
+from gpuwitness.evidence.job import Job
 from gpuwitness.evidence.machine import Gauges
 from gpuwitness.pipelines.monitor.snapshots import Snapshotter
 from gpuwitness.units import MS, SECOND
@@ -67,6 +69,16 @@ def test_a_lone_job_has_the_whole_counter():
         100 * (job.end_ns - job.start_ns) / SECOND + 1600, rel=0.002
     )
     assert (gpu.energy_is_allocated, parts(gpu)) == (False, pytest.approx(gpu.energy_joules))
+
+
+def test_a_block_has_its_energy_only_if_it_is_long_enough_for_the_readings():
+    """The real one is 108 ms of matrix products, between two readings with a mean of 200 W."""
+    stream = metered(SHARED[:1], [(JOB, "compute", 2950, 7050)])
+    (long,) = report_of(changed(stream, Job, lambda job: replace(job, is_block=True))).gpus
+    assert long.job.energy_joules == pytest.approx(report_of(stream).gpus[0].job.energy_joules)
+    (short,) = gpuwitness.load(paths.DATA / "edges" / "block-beside-sleeper.gpuw").gpus
+    rows = (row.energy_joules for row in short.processes)
+    assert {short.energy_joules, short.job.energy_joules, *rows} == {None}
 
 
 def test_without_a_counter_energy_is_unknown():

@@ -143,6 +143,15 @@ def test_allowed_host_pid_is_no_rival_for_the_job_in_a_namespace():
     assert report_of(frames(raw), allow=(str(OTHER),)).verdict == "exclusive"
 
 
+def test_an_allowed_name_that_matches_nobody_is_noted_while_a_stranger_is_left():
+    def notes(*allow):
+        stream = frames(recording(visited_by(OTHER), [JOB_LISTED, THERE_ALL_ALONG]))
+        return [n.message for n in report_of(stream, allow=allow).notes if n.code == "allow_unmatched"]
+
+    assert notes("train.py", "outside", str(JOB)) == ["No process on a GPU matched --allow train.py."]
+    assert notes("train.py", str(OTHER)) == notes() == []
+
+
 def test_descendant_of_a_named_pid_stays_the_job_as_an_orphan():
     """Unlike the command, a process named by --pid has no subreaper above it."""
     tasks = {

@@ -14,7 +14,9 @@ _OF_THE_READINGS = 0.9
 
 def add_energy(gpu: GpuReport, facts: GpuFacts, totals: GpuTotals) -> None:
     """The rows come with their allocations."""
-    if totals.joules is None:
+    if totals.joules is None or _is_short_block(facts):
+        for row in gpu.processes:
+            row.energy_joules = None
         return
     gpu.energy_joules, gpu.idle_energy_joules, gpu.energy_is_allocated = (
         totals.joules,
@@ -32,6 +34,15 @@ def add_energy(gpu: GpuReport, facts: GpuFacts, totals: GpuTotals) -> None:
     gpu.unallocated_energy_joules = round(max(rest - gpu.idle_energy_joules, 0), 6)
 
 
+def _is_short_block(facts: GpuFacts) -> bool:
+    """The GPU idles before and after a block, and the counter's readings cannot tell that from its work."""
+    analysis = facts.ids.analysis
+    if not (analysis.job and analysis.job.is_block):
+        return False
+    around = analysis.energy[facts.ids.uuid].readings_around(analysis.job_period)
+    return analysis.job_period.length_ns < _OF_THE_READINGS * around.length_ns
+
+
 def _joules_alone(gpu: GpuReport, facts: GpuFacts, totals: GpuTotals) -> float | None:
     """The counter from the job's start to its end, if nobody else worked in that time."""
     analysis, over_time = facts.ids.analysis, facts.device.use_over_time
@@ -40,10 +51,6 @@ def _joules_alone(gpu: GpuReport, facts: GpuFacts, totals: GpuTotals) -> float |
     if gpu.verdict != "exclusive" or not over_time or period.length_ns <= 0:
         return None
     counter = analysis.energy[gpu.uuid]
-    # Around a block the GPU draws less, between the same readings.
-    is_block = analysis.job and analysis.job.is_block
-    if is_block and period.length_ns < _OF_THE_READINGS * counter.readings_around(period).length_ns:
-        return None
     others = (owner for owner in totals.uses if owner not in facts.ids.job_owners)
     others_ns = sum(over_time.within(owner, period).busy_ns for owner in others)
     return counter.over(period) if others_ns <= _NEXT_TO_NOTHING * period.length_ns else None

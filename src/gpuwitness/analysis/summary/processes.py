@@ -71,7 +71,7 @@ class Rows:
             **self._ids.identify(*owners)._asdict(),
             **figures._asdict(),
             **self._waited(owners)._asdict(),
-            energy_joules=None if self._totals.joules is None or figures.busy_ns is None else use.joules,
+            energy_joules=None if figures.busy_ns is None else use.joules,
             role=role,
             excused_by=excused_by,
             stays=None if figures.held_ns is None else use.stays,

@@ -44,9 +44,12 @@ class Roles:
 
     def allowed_by(self, owner: Owner) -> str | None:
         """The word of --allow that names it."""
+        return next((word for word in self._options.allow if word in self.pids_and_names(owner)), None)
+
+    def pids_and_names(self, owner: Owner) -> set[str]:
         process, client = self._ids.process(owner), self._ids.clients.get(owner)
-        pids = {str(pid) for pid in (owner.driver_pid, process and process.pid, client and client.pid) if pid}
-        return next((word for word in self._options.allow if word in pids | self._ids.names(owner)), None)
+        pids = owner.driver_pid, process and process.pid, client and client.pid
+        return {str(pid) for pid in pids if pid} | self._ids.names(owner)
 
     def may_have_run_unseen(self, owner: Owner) -> bool:
         """Whether a holder without time of its own may have had some under another pid, or unseen."""

@@ -1,8 +1,9 @@
 """Remarks on what a verdict rests on. They do not change it."""
 
 import math
+import shlex
 
-from gpuwitness.analysis.verdict.copies import COPY_BUDGET_PERCENT
+from gpuwitness.analysis.verdict.copies import COPY_BUDGET_PERCENT, OUTSIDE
 from gpuwitness.analysis.verdict.facts import GpuFacts, RunFacts
 from gpuwitness.analysis.verdict.rule import Found, note, when
 
@@ -45,6 +46,20 @@ def matched_by_name(gpu: GpuFacts) -> Found:
 def sampled_accepted(gpu: GpuFacts) -> Found:
     """The verdict rests on samples."""
     return when(gpu.coverage.evidence == "sampled")
+
+
+@note(
+    "No process on a GPU matched {options}.",
+    "It takes a pid or the exact name of a program, such as python, but not the name of a script.",
+    scope="run",
+)
+def allow_unmatched(run: RunFacts) -> Found:
+    """Someone who is not excused was on a GPU, and a pid or name of `--allow` matched nobody."""
+    everyone = [(gpu.roles, owner) for gpu in run.gpus if run.options.allow for owner in gpu.ids.owners]
+    known = {OUTSIDE}.union(*(roles.pids_and_names(owner) for roles, owner in everyone))
+    options = [f"--allow {shlex.quote(word)}" for word in run.options.allow if word not in known]
+    has_stranger = any(roles[owner] in ("other", "bystander") for roles, owner in everyone)
+    return when(options and has_stranger, options=" or ".join(options))
 
 
 @note(
