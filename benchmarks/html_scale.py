@@ -1,6 +1,7 @@
 """The cost of the HTML page, its size and the time to open it: python -m benchmarks.html_scale [TIMES]...
 
-The captures are synthetic, at 1 and 10 times the usual size. The peer is the same report without --html.
+The captures are synthetic. Ten times the usual size takes many minutes, so it is run only if asked for.
+The peer is the same report without --html.
 It opens the page in Chromium and Firefox, which .ci/chromium and .ci/firefox install.
 """
 
@@ -91,7 +92,7 @@ def in_firefox(path):
 
 
 if __name__ == "__main__":
-    for write, times in product((profiled, switching, crowded), [*map(float, sys.argv[1:] or (1, 10))]):
+    for write, times in product((profiled, switching, crowded), [*map(float, sys.argv[1:] or [1])]):
         with tempfile.TemporaryDirectory() as folder:
             capture, html = Path(folder, "long.gpuw"), Path(folder, "long.html")
             holds = write(capture, times)

@@ -1,7 +1,8 @@
 """The cost of a timeline in each format: python -m benchmarks.timeline_scale [TIMES]...
 
-The captures are synthetic, at 1 and 10 times the usual size. A switch is one stay.
-The peer is the report on the same capture, which does the same analysis and writes next to nothing.
+The captures are synthetic. Ten times the usual size takes many minutes, so it is run only if asked for.
+A switch is one stay. The peer is the report on the same capture, which does the same analysis and writes
+next to nothing.
 """
 
 import sys
@@ -13,7 +14,7 @@ from benchmarks._long_captures import crowded, switching
 from benchmarks.report_scale import cost
 
 if __name__ == "__main__":
-    for write, times in product((switching, crowded), [*map(float, sys.argv[1:] or (1, 10))]):
+    for write, times in product((switching, crowded), [*map(float, sys.argv[1:] or [1])]):
         with tempfile.TemporaryDirectory() as folder:
             holds = write(capture := Path(folder, "long.gpuw"), times)
             report_s, report_mib = cost("-m", "gpuwitness", "report", capture)

@@ -40,13 +40,13 @@ def test_streams_and_graphs(folder):
 
 
 def test_other_frameworks(folder):
-    """JAX reads and writes as much as PyTorch does. It is timed from the host, which adds its launch."""
+    """JAX reads and writes as much as PyTorch does. The rest is the host's time, which varies by a tenth."""
     needs("cupy")
     needs("jax")
     plain, cupy, jax = timed(folder, "plain", "with_cupy", "with_jax")
     assert (cupy["timer"], jax["timer"]) == ("events", "host")
     assert cupy["median_ns"] == pytest.approx(float((folder / "cupy.txt").read_text()), rel=0.05)
-    assert 0.9 * plain["median_ns"] < jax["median_ns"] < plain["median_ns"] + 300 * US
+    assert 0.9 * plain["median_ns"] < jax["median_ns"] < 1.3 * float((folder / "jax.txt").read_text())
 
 
 @pytest.mark.parametrize("setting", ["ordinary-user", "pid-namespace"])

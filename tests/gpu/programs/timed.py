@@ -24,6 +24,16 @@ def keep_reference(name, duration_ns):
     Path(f"{name}.txt").write_text(str(duration_ns), encoding="utf-8")
 
 
+def by_hand_ns(function):
+    times_ns = []
+    for _ in range(1000):
+        start_ns = time.monotonic_ns()
+        function()
+        torch.cuda.synchronize()
+        times_ns.append(time.monotonic_ns() - start_ns)
+    return statistics.median(times_ns)
+
+
 def on_the_current_stream():
     with torch.cuda.stream(side):
         return gpuwitness.bench(add)
@@ -34,13 +44,7 @@ def on_a_stream_of_its_own():
         with torch.cuda.stream(side):
             add()
 
-    times_ns = []
-    for _ in range(200):
-        start_ns = time.monotonic_ns()
-        elsewhere()
-        torch.cuda.synchronize()
-        times_ns.append(time.monotonic_ns() - start_ns)
-    keep_reference("host", statistics.median(times_ns))
+    keep_reference("host", by_hand_ns(elsewhere))
     return gpuwitness.bench(elsewhere, flush_l2=False)
 
 
@@ -71,6 +75,7 @@ def with_jax():
     import jax
 
     array, increment = jax.numpy.zeros(len(data)), jax.jit(lambda x: x + 1)
+    keep_reference("jax", by_hand_ns(lambda: increment(array).block_until_ready()))
     return gpuwitness.bench(lambda: increment(array))
 
 
