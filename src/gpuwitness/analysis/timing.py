@@ -22,6 +22,8 @@ LISTED_AFTER_NS = 300 * MS
 """How long a process may stay listed after its last context has left the engine for good."""
 TEARDOWN_NS, TEARDOWN_NS_PER_GIB = SECOND, 50 * MS
 """The same for one that then really goes. Freeing a PyTorch job's memory has taken 0.4 s."""
+TEARDOWN_NS_EACH = 100 * MS
+"""For each other that goes before it. Contexts are destroyed one at a time: ten at once took 0.8 s."""
 NAMED_AFTER_EXIT_NS = SECOND
 """How long the driver may go on naming a process that has exited."""
 

@@ -119,6 +119,12 @@ def test_last_record_is_the_end_of_a_process_that_stays():
     assert signs(raw) == ["it ends with pid 100 leaving the engine, although that kept its context"]
 
 
+@pytest.mark.parametrize(("others_until_ms", "count"), [(2000, 0), (900, 1), (2900, 1), (None, 1)])
+def test_a_process_that_is_going_waits_for_those_that_go_before_it(others_until_ms, count):
+    others = [(OTHER + n, "compute", 0, others_until_ms) for n in range(15)]
+    assert len(signs(recording([(JOB, 200, 1000)], [(JOB, "compute", 150, 2400), *others]))) == count
+
+
 @pytest.mark.parametrize(
     ("stays", "holes"),
     [

@@ -106,7 +106,7 @@ def _last_record_mismatch(ids: Resolver, evicts_idle: bool) -> Iterator[tuple[in
         is_gone = all(lifetime.gone_ns is not None for lifetime in lifetimes) if lifetimes else exited
         if is_gone and (finished or _end_is_overdue(ids, last, lifetimes)):
             yield last.t_ns, FOREVER, f"it still has {who} on the engine after that was gone"
-    elif finished and not evicts_idle and lifetimes and all(_outlasts(each, last) for each in lifetimes):
+    elif finished and not evicts_idle and lifetimes and all(_outlasts(ids, each, last) for each in lifetimes):
         yield last.t_ns, FOREVER, f"it ends with {who} leaving the engine, although that kept its context"
 
 
@@ -117,7 +117,11 @@ def _end_is_overdue(ids: Resolver, start: SwitchRecord, lifetimes: list[ContextL
     return has_an_end and start.t_ns < gone_ns <= ids.device.settled_ns
 
 
-def _outlasts(lifetime: ContextLifetime, end: SwitchRecord) -> bool:
-    """Whether it stayed listed for longer than one that is going does."""
-    teardown_ns = timing.TEARDOWN_NS + timing.TEARDOWN_NS_PER_GIB * ((lifetime.peak_memory_bytes or 0) >> 30)
-    return lifetime.last_ns > end.t_ns + (timing.LISTED_AFTER_NS if lifetime.gone_ns is None else teardown_ns)
+def _outlasts(ids: Resolver, lifetime: ContextLifetime, end: SwitchRecord) -> bool:
+    """Whether it stayed listed for longer than one that is going does, behind those that went before it."""
+    if lifetime.gone_ns is None:
+        return lifetime.last_ns > end.t_ns + timing.LISTED_AFTER_NS
+    queue = [each for each in ids.lifetimes.values() if end.t_ns < (each.gone_ns or 0) <= lifetime.gone_ns]
+    teardown_ns = timing.TEARDOWN_NS + timing.TEARDOWN_NS_EACH * len(queue[1:])
+    teardown_ns += timing.TEARDOWN_NS_PER_GIB * sum((each.peak_memory_bytes or 0) >> 30 for each in queue)
+    return lifetime.last_ns > end.t_ns + teardown_ns
