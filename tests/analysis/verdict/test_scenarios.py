@@ -122,6 +122,7 @@ CLEAN_BUT_ONCE_CONTENDED = {
     "a copier that leaves just before a job that copies": [1078561],
     "a copier that stops just before a job that copies": [1173738],
     "a first context that never runs, and a second one later": [1038081, 1080754],
+    "a hidden stranger that takes an exited job's pid to another GPU": [977923, 1244371, 1337126],
 }
 
 

@@ -77,7 +77,9 @@ class ProcessList:
         for lifetime in self._last_gone:
             if lifetime.gone_ns == previous_ns:
                 lifetime.gone_by_ns = census.t_ns
-        self._last_gone = [self.lifetimes[p] for p in set(self._listed.values()) - set(listed.values())]
+        gone = set(self._listed.values()) - set(listed.values())
+        self._last_gone = [self.lifetimes[owner] for owner in gone]
+        self._process_table.unlisted.update(owner.process for owner in gone)
         for lifetime in self._last_gone:
             lifetime.last_ns = max(lifetime.last_ns, census.previous_ns or 0)
             lifetime.gone_ns, lifetime.memory_bytes = census.t_ns, None
@@ -123,11 +125,11 @@ class ProcessList:
         return owner if owner.process and not stays_unnamed else known
 
     def _holder(self, pid: int, t_ns: int) -> Owner:
-        """One that has left the list and exited does not come back: its pid is another's, hidden from us."""
-        owner = self.owner(pid, t_ns)
-        has_left = owner in self.lifetimes and self.lifetimes[owner].gone_ns is not None
+        """One that has left a list and exited does not come back: its pid is another's, hidden from us."""
+        owner, table = self.owner(pid, t_ns), self._process_table
+        has_left = owner.process in table.unlisted and owner != self._listed.get(pid)
         # The exit may be noticed only in the poll that lists the pid again, and so be stamped after it.
-        return Owner(pid) if has_left and owner.process in self._process_table.exits_ns else owner
+        return Owner(pid) if has_left and owner.process in table.exits_ns else owner
 
     def peak_memory_bytes(self, owners: set[Owner]) -> int | None:
         """The most that they were seen to hold at one time."""

@@ -47,6 +47,8 @@ class ProcessTable:
         self.exits_ns: dict[ProcessKey, int] = {}
         self.reused: set[int] = set()
         """The trace's pids that have meant several processes."""
+        self.unlisted: set[ProcessKey | None] = set()
+        """Those that have at some time left the process list of a GPU."""
         self.host_pids: dict[ProcessKey, int] = {}
         """In a PID namespace, those that were known beforehand."""
         self._by_pid: dict[int, dict[int, Process]] = {}
@@ -93,6 +95,7 @@ class ProcessTable:
         wanted = {owner.process for owner in keep}
         for key in [key for key, t_ns in self.exits_ns.items() if t_ns < before_ns and key not in wanted]:
             del self.exits_ns[key]
+            self.unlisted.discard(key)
             self._by_pid.get(key[0], {}).pop(key[1], None)
             if not self._by_pid.get(key[0]):
                 self._by_pid.pop(key[0], None)
