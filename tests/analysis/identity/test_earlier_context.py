@@ -46,7 +46,7 @@ def test_a_blocks_figures_leave_out_what_came_before_and_after(stream):
     (gpu,) = report_of(as_a_block(stream)).gpus
     assert (len(gpu.processes), gpu.job.time.total_ns) == (1, pytest.approx(BLOCK_NS, abs=MS))
     assert (gpu.job.busy_ns, gpu.job.busy_high_ns) == pytest.approx((BLOCK_NS, BLOCK_NS), rel=0.02)
-    assert gpu.energy_is_allocated  # its readings are a second apart
+    assert gpu.job.energy_joules is None  # its readings are a second apart
 
 
 def test_the_account_of_an_earlier_releases_block_covers_only_the_block(stream):
