@@ -105,6 +105,7 @@ FOUND_BY_LONGER_RUNS = {
     "a pid that is reused within one pause": [288473, 396941],
     "a pid that is reused between two prompt polls": [393833],
     "a copier that leaves while the driver keeps a poll waiting": [667019],
+    "the same, from outside the PID namespace": [1553622],
     "a pid that is listed again, under hidepid, in the poll that notices its exit": [818034],
     "an outsider that comes under an earlier pid of the job, as another process of the job leaves": [863058],
     "the same, and it is killed before its context takes much memory": [1282416],

@@ -40,9 +40,9 @@ class CopyFacts:
         self._is_untraced = is_untraced = "copy" in (coverage.untraced_engines or ())
         self.suspects = list(filter(self._is_suspect, ids.lifetimes)) if is_untraced else []
         may_be_unlisted = is_untraced and not ids.lists_everyone and OUTSIDE not in options.allow
-        has_unlisted_holder = self._memory.has_unlisted_holder
         self._may_be_unlisted = may_be_unlisted
-        self.has_unlisted_suspect = may_be_unlisted and has_unlisted_holder(window.start_ns) is not False
+        opening = Interval(window.start_ns, window.start_ns)
+        self.has_unlisted_suspect = may_be_unlisted and self._memory.may_have_unlisted_holder(opening)
         """The device's used memory shows a holder that is not listed, or could not be read."""
         self.has_any_suspect = bool(self.suspects) or self.has_unlisted_suspect
 
@@ -77,6 +77,8 @@ class CopyFacts:
             return False
         around = Interval(start_ns - 2 * ONE_READING_NS, start_ns + 2 * ONE_READING_NS)
         if any(around.start_ns < each.gone_by_ns <= start_ns for each in self._ids.lifetimes.values()):
+            return False
+        if self._memory.unlisted_holder_is_going(start_ns):
             return False
         near = link.touching(around)
         last = [ns / when.length_ns for when, ns in near if when.end_ns <= start_ns][-1:]

@@ -9,7 +9,7 @@ from itertools import pairwise
 from gpuwitness.analysis.measure.process_table import Owner
 from gpuwitness.analysis.measure.series import Series
 from gpuwitness.analysis.timing import MEMORY_LAG_NS, NEAR_LISTING_NS, NEXT_POLL_NS
-from gpuwitness.evidence.processes import FULL_READING_NS, Holder, unlisted_bytes
+from gpuwitness.evidence.processes import FULL_READING_NS, SHORTEST_CONTEXT_NS, Holder, unlisted_bytes
 from gpuwitness.intervals import Interval
 from gpuwitness.units import FOREVER
 
@@ -38,6 +38,8 @@ class UsedMemory:
         self._listed_changes, self._listed_rises = Series[float](), Series[float]()
         self._used_falls, self._used_rises = Series[float](), Series[float]()
         self._unlisted: list[tuple[int, _Unlisted]] = []
+        self._unlisted_going: list[Interval] = []
+        """From the first poll without an unlisted holder to the next, as the driver may answer that late."""
         self._listed: Mapping[Owner, Holder] = {}
         self._used_bytes: int | None = None
         self._left_ns = self._came_ns = -FOREVER
@@ -48,6 +50,8 @@ class UsedMemory:
 
     def add_lists(self, listed: Mapping[Owner, Holder], polls: Interval) -> None:
         before, self._listed = self._listed, listed
+        if self._unlisted_going and self._unlisted_going[-1].start_ns == polls.start_ns:
+            self._unlisted_going[-1] = polls
         if before.keys() - listed.keys():
             self._left_ns = polls.end_ns
         if listed.keys() - before.keys():
@@ -82,8 +86,14 @@ class UsedMemory:
     def _note_unlisted(self, used_bytes: int, t_ns: int) -> None:
         size = unlisted_bytes(used_bytes, list(self._listed.values()))
         level = _Unlisted((size > 0) + (size >= _LARGE_BYTES))
-        if not self._unlisted or self._unlisted[-1][1] != level:
-            self._unlisted.append((t_ns, level))
+        since_ns, before = self._unlisted[-1] if self._unlisted else (t_ns, None)
+        if level == before:
+            return
+        if before == _Unlisted.MUCH and (len(self._unlisted) == 1 or t_ns - since_ns > NEXT_POLL_NS):
+            self._unlisted_going.append(
+                Interval(t_ns, t_ns + SHORTEST_CONTEXT_NS)
+            )  # a later poll is recorded
+        self._unlisted.append((t_ns, level))
 
     def _note_creation(self, readings: Sequence[int], t_ns: int) -> None:
         """It is the only sign of a process that is killed before its context takes much."""
@@ -99,9 +109,13 @@ class UsedMemory:
         levels = [level for since_ns, level in self._unlisted if since_ns <= t_ns]
         return (levels[-1] == _Unlisted.MUCH or min(levels) == _Unlisted.LITTLE) if levels else None
 
+    def unlisted_holder_is_going(self, t_ns: int) -> bool:
+        return any(polls.start_ns <= t_ns < polls.end_ns for polls in self._unlisted_going)
+
     def may_have_unlisted_holder(self, period: Interval) -> bool:
         came = (level for t_ns, level in self._unlisted if period.start_ns < t_ns <= period.end_ns)
-        return self.has_unlisted_holder(period.start_ns) is not False or _Unlisted.MUCH in came
+        is_there = self.has_unlisted_holder(period.start_ns) is not False
+        return is_there or self.unlisted_holder_is_going(period.start_ns) or _Unlisted.MUCH in came
 
     def is_all_listed(self, period: Interval) -> bool:
         """Whether the lists explained the used memory throughout."""
@@ -144,6 +158,7 @@ class UsedMemory:
         for series in (self._listed_changes, self._listed_rises, self._used_falls, self._used_rises):
             series.forget(before_ns)
         del self._creations_ns[: bisect_left(self._creations_ns, before_ns)]
+        self._unlisted_going = [polls for polls in self._unlisted_going if polls.end_ns >= before_ns]
         del self._unlisted[: max(0, sum(since_ns < before_ns for since_ns, _ in self._unlisted) - 1)]
 
 
