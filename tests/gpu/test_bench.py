@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -73,10 +74,12 @@ def test_no_call_is_clean_while_the_trace_is_dead_or_has_lost_records(folder):
     with busy_gpu(4, 5 * US):
         found = json.loads(output_of(folder, [sys.executable, PROGRAMS / "broken_trace.py"]))
     assert found["restarted"]["median_ns"] == pytest.approx(found["sound"]["median_ns"], rel=0.02)
-    for way, cause in {"overflowing": "lost_records", "killed": "broke off", "silent": "may be dead"}.items():
+    # A silent trace is known to have stalled once the load contradicts it, and only suspected until then.
+    causes = {"overflowing": "lost_records", "killed": "broke off", "silent": "trace_stalled|may be dead"}
+    for way, cause in causes.items():
         timing = found[way]
         assert (timing["clean_count"], timing["median_ns"], timing["count"] > 0) == (0, None, True)
-        assert any(cause in reason["message"] for reason in timing["reasons"])
+        assert any(re.search(cause, reason["message"]) for reason in timing["reasons"])
 
 
 @pytest.mark.parametrize(("mode", "setting"), [("copies-to-gpu", "pid-namespace"), ("allocates", "plain")])
