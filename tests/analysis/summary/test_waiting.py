@@ -104,6 +104,12 @@ def test_without_kernels_the_trace_bounds_the_waits():
     assert alone.waited_ns == 0
 
 
+def test_what_the_bounds_allow_to_be_work_is_not_idle():
+    with CaptureReader(paths.DATA / "edges" / "short-block-beside-copier.gpuw") as capture:
+        time = report_of(capture.frames()).gpus[0].job.time
+    assert time.idle_ns < 2 * MS < 52 * MS < time.working_ns + time.unknown_ns
+
+
 @pytest.mark.parametrize("record", [ActivityLoss(JOB, 3), ActivityPause(JOB, ns(500), ns(900))])
 def test_what_was_not_recorded_is_not_idle(record):
     report, row = job_of(ALONE, [kernel(300, 400, 299), kernel(1000, 1100, 999)], record)

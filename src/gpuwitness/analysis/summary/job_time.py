@@ -8,6 +8,7 @@ from gpuwitness.analysis.verdict.facts import GpuFacts
 from gpuwitness.intervals import Interval
 from gpuwitness.report import ProcessReport
 from gpuwitness.report.activity import ActivityReport, JobTime
+from gpuwitness.report.figures import Figures
 
 
 class MostWait:
@@ -29,14 +30,14 @@ class MostWait:
 
 
 def job_time(
-    gpu: GpuFacts, rows: Sequence[ProcessReport], busy_ns: int | None, most_wait_ns: int | None
+    gpu: GpuFacts, rows: Sequence[ProcessReport], figures: Figures, most_wait_ns: int | None
 ) -> JobTime | None:
-    """`rows` are the job's."""
+    """`rows` and `figures` are the job's. Time is idle only beyond the upper bound of its work."""
     worked = [row for row in rows if row.activity or row.busy_ns != 0]
     if worked and all(row.activity for row in worked):
         return _of_work([row.activity for row in worked if row.activity])
     ran = [row.ran for row in rows if row.ran]
-    if not ran or busy_ns is None or most_wait_ns is None:
+    if not ran or (busy_ns := figures.busy_ns) is None or most_wait_ns is None:
         return None
     held = Interval(min(each.start_ns for each in ran), max(each.end_ns for each in ran))
     # A context that was attached to can stay on the engine from before the job until after it.
@@ -45,7 +46,8 @@ def job_time(
     )
     costs, returns = gpu.device.costs or UNKNOWN_COSTS, sum(row.stays or 1 for row in rows) - 1
     switch_ns = costs.hand_over_ns + costs.entry_ns + costs.exit_ns
-    return JobTime.of(total_ns, busy_ns, 0, returns * switch_ns, most_wait_ns)
+    most_work_ns = total_ns if figures.busy_high_ns is None else figures.busy_high_ns
+    return JobTime.of(total_ns, busy_ns, 0, returns * switch_ns, most_wait_ns + most_work_ns - busy_ns)
 
 
 def _of_work(activities: Sequence[ActivityReport]) -> JobTime:

@@ -41,7 +41,7 @@ class Rows:
         if self._gpu.roles.job_may_be_hidden:
             figures = Figures()
         peak = self._ids.device.process_list.peak_memory_bytes(owners)
-        time = job_time(self._gpu, rows, figures.busy_ns, self._most_wait.of(self._ids.job_owners))
+        time = job_time(self._gpu, rows, figures, self._most_wait.of(self._ids.job_owners))
         return JobUse(**figures._asdict(), peak_memory_bytes=peak, time=time)
 
     def _left_before_the_job(self, owner: Owner) -> bool:
