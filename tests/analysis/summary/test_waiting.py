@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from msgspec.structs import astuple, replace
 
+import gpuwitness
 from fakes import paths, synthetic
 from fakes.synthetic import JOB, OTHER
 from gpuwitness.analysis.measure.analysis import Analysis
@@ -105,8 +106,7 @@ def test_without_kernels_the_trace_bounds_the_waits():
 
 
 def test_what_the_bounds_allow_to_be_work_is_not_idle():
-    with CaptureReader(paths.DATA / "edges" / "short-block-beside-copier.gpuw") as capture:
-        time = report_of(capture.frames()).gpus[0].job.time
+    time = gpuwitness.load(paths.DATA / "edges" / "short-block-beside-copier.gpuw").gpus[0].job.time
     assert time.idle_ns < 2 * MS < 52 * MS < time.working_ns + time.unknown_ns
 
 
