@@ -21,6 +21,9 @@ CREATE TABLE checkpoints (
 );
 """
 
+SMALL_CACHE = "PRAGMA cache_size = 32"
+"""In pages. Chunks are written and read once, in order, so SQLite's usual 2 MB would fill to no purpose."""
+
 MAX_CHUNK_BYTES = 256 << 20
 """Unpacked. A second of the busiest trace is about 0.2 MiB for each GPU."""
 

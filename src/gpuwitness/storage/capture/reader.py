@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuwitness.errors import CaptureError
 from gpuwitness.evidence.stream import Decoder, Frame, StreamError
-from gpuwitness.storage.capture.format import MAX_CHUNK_BYTES, VERSION, is_capture
+from gpuwitness.storage.capture.format import MAX_CHUNK_BYTES, SMALL_CACHE, VERSION, is_capture
 from gpuwitness.storage.input_files import explained, plain_file
 from gpuwitness.units import FOREVER
 
@@ -112,6 +112,7 @@ class CaptureReader:
                 f"{self.path} has capture format {version}, and this release reads up to {VERSION}; "
                 "upgrade gpuwitness"
             )
+        db.execute(SMALL_CACHE)
         return db
 
     def _copy_with_journal(self) -> Path:

@@ -10,7 +10,7 @@ from gpuwitness.errors import CaptureError, GpuwitnessError
 from gpuwitness.evidence.checkpoint import Checkpoint
 from gpuwitness.evidence.stream import Frame, encode
 from gpuwitness.files import Kind, Output, Owner
-from gpuwitness.storage.capture.format import SCHEMA, is_capture
+from gpuwitness.storage.capture.format import SCHEMA, SMALL_CACHE, is_capture
 from gpuwitness.units import SECOND
 
 CAPTURE = Kind("a capture", is_capture, mode=0o600, can_stream=False)
@@ -132,4 +132,5 @@ def _connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, check_same_thread=False)
     # The default journal exists only during a commit and works on NFS, unlike a write-ahead log.
     db.execute("PRAGMA synchronous = OFF")
+    db.execute(SMALL_CACHE)
     return db
