@@ -1,6 +1,6 @@
 """Reruns every benchmark: python -m benchmarks [NAME]...
 
-They want an idle machine. Those that use a GPU come first, one at a time, and take ten minutes. Those that
+They want an idle machine. Those that use a GPU come first, one at a time, and take twelve minutes. Those that
 need one are left out without it. The rest run side by side, with two cores each.
 """
 
@@ -12,7 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-NEED_A_GPU = {"accuracy", "accuracy_models", "kernels", "run_cost", "serve_cost", "timing_calls", "top_cost"}
+NEED_A_GPU = {
+    "accuracy",
+    "accuracy_models",
+    "allocation_cost",
+    "kernels",
+    "run_cost",
+    "serve_cost",
+    "timing_calls",
+    "top_cost",
+}
 USE_A_GPU = {*NEED_A_GPU, "faults"}
 
 

@@ -1,6 +1,7 @@
 """Running a command, and measuring it with all its processes."""
 
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -9,6 +10,9 @@ import psutil
 
 from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.units import MS, SECOND
+
+RUN = [sys.executable, "-m", "gpuwitness", "run", "--no-fail"]
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 class Footprint(NamedTuple):

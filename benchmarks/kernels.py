@@ -16,14 +16,13 @@ from ctypes import byref, c_uint64, c_void_p
 from functools import partial
 from pathlib import Path
 
+from benchmarks._pairs import PAIRS, mean_and_margin
 from gpuwitness.doctor.selftest.cuda import Spinner
 from gpuwitness.sources.kernels import build
 
 WARM_UP, LAUNCHES, ROUNDS = 2000, 10_000, 5
 NODES, REPLAYS, NODE_NS = 200, 100, 2000
 KERNELS = 1 + WARM_UP + LAUNCHES * ROUNDS + NODES * (1 + REPLAYS)
-RUNS, T_975 = 12, 2.201
-"""Student's t for 11 degrees of freedom."""
 PLAIN, OURS, UNTIMED = "run", "run --kernels", "without launch times"
 
 
@@ -94,7 +93,7 @@ def build_peer(folder):
 
 def added(times, baseline):
     differences = [each - before for each, before in zip(times, baseline, strict=True)]
-    mean, margin = statistics.mean(differences), T_975 * statistics.stdev(differences) / RUNS**0.5
+    mean, margin = mean_and_margin(differences)
     return f"{mean:+.2f} ({mean / statistics.mean(baseline):+.0%}) with a 95% margin of {margin:.2f}"
 
 
@@ -106,7 +105,7 @@ def main():
         ways[UNTIMED] = partial(run, "--kernels", library=build_untimed(folder))
         if shutil.which("nvcc"):
             ways["CUPTI alone"] = partial(run, library=build_peer(folder))
-        runs = [{name: way() for name, way in ways.items()} for _ in range(RUNS)]
+        runs = [{name: way() for name, way in ways.items()} for _ in range(PAIRS)]
     for figure, title in enumerate(("a launch", "a kernel of a CUDA graph")):
         times = {name: [each[name][figure] for each in runs] for name in ways}
         print(f"µs for {title}")

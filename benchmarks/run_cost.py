@@ -1,11 +1,10 @@
 """What `gpuwitness run` costs, on a real GPU: python -m benchmarks.run_cost [PART]...
 
-The parts are `latency`, `allocations`, `observing` and `slowdown`.
+The parts are `latency`, `observing` and `slowdown`.
 Nsight Systems is the peer if `nsys` is on the PATH.
 """
 
 import bisect
-import ctypes
 import json
 import os
 import shutil
@@ -16,18 +15,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks._processes import busy_gpu, footprint, running
-from gpuwitness.doctor.selftest.cuda import Spinner
+from benchmarks._pairs import PAIRS, interval
+from benchmarks._processes import QUIET, RUN, busy_gpu, footprint, running
 from gpuwitness.doctor.selftest.load import Plan, command
 from gpuwitness.units import MS, SECOND, US
 
-RUN = [sys.executable, "-m", "gpuwitness", "run", "--no-fail"]
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 IN_A_NAMESPACE = ["unshare", "-pf", "--mount-proc"]
-PAIRS, T_975 = 12, 2.201
-"""Student's t for 11 degrees of freedom."""
 
 
 def seconds(line):
@@ -47,29 +40,6 @@ def latency(folder):
         line = [nsys, "profile", "--gpuctxsw=true", "--trace=cuda", "--sample=none", "-o", folder / "peer"]
         peer = seconds([*line, *job]) - seconds(job)
         print(f"nsys adds {peer:.3f} s: gpuwitness takes {statistics.median(added) / peer:.2f} of that")
-
-
-def allocate(seconds):
-    """Prints the mean and the 99.9th percentile of a `cuMemAlloc` of 4 MiB with its `cuMemFree`."""
-    spinner, address, times_ns = Spinner(), ctypes.c_uint64(), [time.monotonic_ns()]
-    while times_ns[-1] < times_ns[0] + seconds * SECOND:
-        spinner._call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(4 << 20))
-        spinner._call("cuMemFree_v2", address)
-        times_ns.append(time.monotonic_ns())
-    lengths_ns = np.diff(times_ns)
-    print(lengths_ns.mean(), np.percentile(lengths_ns, 99.9), np.median(lengths_ns))
-
-
-def allocations(_):
-    """The loop's pace differs between processes. The mean over the median shows our stalls alone."""
-    job = [sys.executable, "-c", "from benchmarks.run_cost import allocate; allocate(12)"]
-    lines = [job, [*RUN, "--", *job]] * 2
-    printed = [subprocess.check_output(line, stderr=subprocess.DEVNULL).split() for line in lines]
-    mean, tail, median = np.array(printed, float).reshape(2, 2, 3).transpose(2, 1, 0) / US
-    for name, figures in {"mean, µs": mean, "mean over median": mean / median, "p99.9, µs": tail}.items():
-        alone, observed = figures.round(4).tolist()
-        change = sum(observed) / sum(alone) - 1
-        print(f"allocations, {name}: {alone} alone, {observed} observed, {change:+.2%}")
 
 
 def observing(folder):
@@ -115,15 +85,11 @@ def slowdown(folder):
         return (times[last] - times[first]) / (last - first)
 
     changes = [step_ns(*observed) / step_ns(*unobserved) - 1 for unobserved, observed in periods]
-    mean, margin = statistics.mean(changes), T_975 * statistics.stdev(changes) / PAIRS**0.5
-    print(
-        f"a training step of {step_ns(*periods[0][0]) / MS:.1f} ms takes {mean:+.3%} longer when observed "
-        f"(95% interval {mean - margin:+.3%} to {mean + margin:+.3%}, {PAIRS} pairs)"
-    )
+    print(f"a training step of {step_ns(*periods[0][0]) / MS:.1f} ms, observed: {interval(changes)}")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, allocations, observing, slowdown)}
+    parts = {part.__name__: part for part in (latency, observing, slowdown)}
     with tempfile.TemporaryDirectory() as scratch:
         for wanted in sys.argv[1:] or parts:
             parts[wanted](Path(scratch))
