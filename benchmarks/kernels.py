@@ -63,7 +63,7 @@ def measure(report, *options, library=None):
     """The microseconds of a launch, and of a graph's kernel."""
     under = ["env", f"CUDA_INJECTION64_PATH={library}"] if library else []
     line = ["gpuwitness", "run", "--no-fail", "--json", report, *options]
-    line += ["--", *under, sys.executable, __file__, "job"]
+    line += ["--", *under, sys.executable, "-m", "benchmarks.kernels", "job"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     rows = [row for gpu in json.loads(report.read_text())["gpus"] for row in gpu["processes"]]
     if options and sum(row["kernel_count"] or 0 for row in rows) != KERNELS:
