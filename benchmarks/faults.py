@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks._processes import RUN
 from fakes.uvm import ENTRY, StandInUvm, recording
 from gpuwitness.analysis.measure.analysis import Analysis
 from gpuwitness.analysis.summary.build import build_report
@@ -74,7 +75,7 @@ def slowdown(repeats=4, rounds=40):
     """A loop that does nothing but fault, timed by itself. The modes take turns."""
     seconds = {"alone": [], "count": [], "events": []}
     with tempfile.TemporaryDirectory() as folder:
-        run = [sys.executable, "-m", "gpuwitness", "run", "--no-fail", "--json", f"{folder}/run.json"]
+        run = [*RUN, "--json", f"{folder}/run.json"]
         for name in repeats * list(seconds):
             wrapper = [] if name == "alone" else [*run, f"--faults={name}"]
             line = [*wrapper, *MANAGED, f"--rounds={rounds}"]

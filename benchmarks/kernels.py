@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks._pairs import PAIRS, mean_and_margin
+from benchmarks._processes import RUN
 from gpuwitness.doctor.selftest.cuda import Spinner
 from gpuwitness.sources.kernels import build
 
@@ -62,7 +63,7 @@ def job():
 def measure(report, *options, library=None):
     """The microseconds of a launch, and of a graph's kernel."""
     under = ["env", f"CUDA_INJECTION64_PATH={library}"] if library else []
-    line = ["gpuwitness", "run", "--no-fail", "--json", report, *options]
+    line = [*RUN, "--json", report, *options]
     line += ["--", *under, sys.executable, "-m", "benchmarks.kernels", "job"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     rows = [row for gpu in json.loads(report.read_text())["gpus"] for row in gpu["processes"]]
